@@ -1,0 +1,1 @@
+//! Tenon's gRPC contracts, and their conversions to and from the model.

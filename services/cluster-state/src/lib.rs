@@ -1,0 +1,1 @@
+//! Mirrors Kubernetes, hands out work, commits plans and runs the NodeClaim lifecycle.

@@ -1,0 +1,1 @@
+//! Karpenter's custom resources, and Kubernetes objects read into the model.

@@ -1,0 +1,111 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::{AttachLimits, Key, Labels, NodeClassRef, Requirement, Resources, keys};
+
+/// The catalogue of each node class. A pool whose class has none launches nothing.
+pub type Catalogs = BTreeMap<NodeClassRef, Arc<Catalog>>;
+
+/// What a provider can launch for one node class.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Catalog {
+    pub instance_types: Vec<InstanceType>,
+    /// Keys whose values only the provider decides, besides [`keys::WELL_KNOWN`] and those on its types and offerings.
+    pub well_known_labels: Vec<String>,
+    /// Other names for label keys, such as a CSI driver's zone key, each with the key that it stands for.
+    pub label_aliases: Labels,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct InstanceType {
+    pub name: String,
+    /// The values that each label can take on this type; a node gets one of them. A node lacks any well-known label
+    /// that is neither here nor on its offering. [`keys::INSTANCE_TYPE`] is always here.
+    pub labels: BTreeMap<String, Vec<String>>,
+    pub capacity: Resources,
+    /// Capacity less what the kubelet and system keep, with huge pages taken off memory.
+    pub allocatable: Resources,
+    pub attach_limits: AttachLimits,
+    pub offerings: Vec<Offering>,
+}
+
+/// One way to buy an instance type.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Offering {
+    /// At least the zone and the capacity type.
+    pub labels: Labels,
+    /// Dollars an hour.
+    pub price: f64,
+    pub available: bool,
+    pub reservation: Option<Reservation>,
+}
+
+/// Capacity that is paid for already. Offerings with one `id` draw on the same instances.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Reservation {
+    pub id: String,
+    /// How many more instances it can launch.
+    pub remaining: u32,
+}
+
+impl Offering {
+    pub fn zone(&self) -> &str {
+        self.labels.get(keys::ZONE).map_or("", String::as_str)
+    }
+
+    pub fn capacity_type(&self) -> &str {
+        self.labels.get(keys::CAPACITY_TYPE).map_or("", String::as_str)
+    }
+}
+
+impl InstanceType {
+    /// Whether a node of this type, bought as `offering`, can meet the requirements on the keys that these two define.
+    /// For any other key, `is_absent` says whether the node surely lacks it; if not, its requirements are passed over.
+    pub fn can_meet(
+        &self,
+        offering: &Offering,
+        requirements: &[Requirement],
+        is_absent: impl Fn(&str) -> bool,
+    ) -> bool {
+        requirements.iter().all(|requirement| {
+            let key = &requirement.key;
+            match (offering.labels.get(key), self.labels.get(key)) {
+                (Some(value), _) => requirement.allows(Some(value)),
+                (None, Some(values)) if !values.is_empty() => values.iter().any(|value| {
+                    requirements.iter().filter(|other| other.key == *key).all(|other| other.allows(Some(value)))
+                }),
+                _ => !is_absent(key) || requirement.allows(None),
+            }
+        })
+    }
+}
+
+/// Offerings that a cloud has refused, and that nobody asks for again until `until`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Closure {
+    /// The same for equal `node_class` and `scope`, so that a repeat renews it.
+    pub key: Key,
+    /// With an empty name, every class of that kind.
+    pub node_class: NodeClassRef,
+    /// Conditions on the labels of a type and its offering.
+    pub scope: Vec<Requirement>,
+    pub until: Timestamp,
+    /// The cloud's own words.
+    pub message: String,
+}
+
+impl Closure {
+    pub fn applies_to(&self, class: &NodeClassRef, now: Timestamp) -> bool {
+        let own = &self.node_class;
+        now < self.until
+            && own.group == class.group
+            && own.kind == class.kind
+            && (own.name.is_empty() || own.name == class.name)
+    }
+
+    pub fn covers(&self, instance_type: &InstanceType, offering: &Offering) -> bool {
+        instance_type.can_meet(offering, &self.scope, |_| true)
+    }
+}

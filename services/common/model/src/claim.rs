@@ -1,0 +1,75 @@
+use jiff::Timestamp;
+
+use crate::conditions::{DISRUPTION_REASON, INITIALIZED};
+use crate::{ClaimSpec, Conditions, Key, Labels, NODES, Resources, Taint, keys};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct NodeClaim {
+    pub name: Key,
+    pub uid: Key,
+    pub generation: i64,
+    pub created: Timestamp,
+    pub deleted: Option<Timestamp>,
+    pub finalizers: Vec<String>,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub spec: ClaimSpec,
+    /// What its pods and DaemonSets asked for when it was planned.
+    pub requests: Resources,
+    pub status: ClaimStatus,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ClaimStatus {
+    /// Empty until launched.
+    pub provider_id: String,
+    /// Empty until registered.
+    pub node_name: String,
+    pub image_id: String,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub conditions: Conditions,
+    /// When a pod, other than a DaemonSet's, last came to or left the node.
+    pub last_pod_event: Option<Timestamp>,
+}
+
+impl NodeClaim {
+    pub fn pool(&self) -> Option<&str> {
+        self.labels.get(keys::NODE_POOL).map(String::as_str)
+    }
+
+    pub fn is_launched(&self) -> bool {
+        !self.status.provider_id.is_empty()
+    }
+
+    pub fn is_initialized(&self) -> bool {
+        self.status.conditions.is_true(INITIALIZED)
+    }
+
+    /// Being deleted, or chosen for disruption: no pod should be planned onto it.
+    pub fn is_leaving(&self) -> bool {
+        self.deleted.is_some() || self.status.conditions.is_true(DISRUPTION_REASON)
+    }
+
+    /// The pods that it was bought for, as `namespace/name`.
+    pub fn planned_pods(&self) -> impl Iterator<Item = &str> {
+        self.annotations.get(keys::PLANNED_PODS).into_iter().flat_map(|pods| pods.split_terminator(','))
+    }
+
+    /// Whether a taint on its node is expected to go away during boot.
+    pub fn is_boot_taint(&self, taint: &Taint) -> bool {
+        taint.is_ephemeral() || self.spec.startup_taints.iter().any(|startup| startup.same_slot(taint))
+    }
+
+    /// What it counts against its pool's limits: its capacity, or before launch the most that the cloud could pick.
+    pub fn charge(&self) -> Resources {
+        let mut charge = if self.is_launched() {
+            self.status.capacity.clone()
+        } else {
+            let recorded = self.annotations.get(keys::MAX_CAPACITY).and_then(|text| text.parse().ok());
+            recorded.unwrap_or_else(|| self.requests.clone())
+        };
+        charge.set(NODES, 1);
+        charge
+    }
+}

@@ -1,0 +1,155 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashMap;
+
+use crate::conditions::INSTANCE_TERMINATING;
+use crate::{
+    Closure, DaemonSet, Key, NamedAttachLimits, Namespace, Node, NodeClaim, NodeClass, NodePool, Pdb, Pod, Reason,
+    Resources, Shapes, StorageClass, Volume, VolumeClaim,
+};
+
+/// Objects of one kind by key, in a fixed order so that equal clusters give equal plans.
+pub type Table<T> = BTreeMap<Key, Arc<T>>;
+
+/// Declares [`Kind`], [`Object`] and [`Cluster`] from one list, so that they cannot drift apart.
+macro_rules! tables {
+    ($($(#[$doc:meta])* $field:ident: $kind:ident($type:ty) by $key:expr,)*) => {
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub enum Kind { $($kind,)* }
+
+        impl Kind {
+            pub const ALL: &[Kind] = &[$(Kind::$kind,)*];
+        }
+
+        #[derive(Debug, Clone, PartialEq, Eq)]
+        pub enum Object { $($kind(Arc<$type>),)* }
+
+        impl Object {
+            pub fn kind(&self) -> Kind {
+                match self { $(Self::$kind(_) => Kind::$kind,)* }
+            }
+
+            pub fn key(&self) -> Key {
+                match self { $(Self::$kind(object) => ($key as fn(&$type) -> Key)(object),)* }
+            }
+        }
+
+        /// Everything that a decision depends on, but for the catalogues and the time.
+        #[derive(Debug, Clone, Default)]
+        pub struct Cluster {
+            $($(#[$doc])* pub $field: Table<$type>,)*
+            shapes: Shapes,
+        }
+
+        impl Cluster {
+            pub fn get(&self, kind: Kind, key: &str) -> Option<Object> {
+                match kind { $(Kind::$kind => self.$field.get(key).cloned().map(Object::$kind),)* }
+            }
+
+            /// Returns the object that it replaces.
+            pub fn insert(&mut self, mut object: Object) -> Option<Object> {
+                if let Object::Pod(pod) = &mut object {
+                    self.shapes.intern(&mut Arc::make_mut(pod).shape);
+                }
+                let key = object.key();
+                match object { $(Object::$kind(object) => self.$field.insert(key, object).map(Object::$kind),)* }
+            }
+
+            pub fn remove(&mut self, kind: Kind, key: &str) -> Option<Object> {
+                match kind { $(Kind::$kind => self.$field.remove(key).map(Object::$kind),)* }
+            }
+
+            pub fn objects(&self) -> impl Iterator<Item = Object> {
+                std::iter::empty()$(.chain(self.$field.values().cloned().map(Object::$kind)))*
+            }
+        }
+    };
+}
+
+tables! {
+    pools: NodePool(NodePool) by |pool| pool.name.clone(),
+    node_classes: NodeClass(NodeClass) by |class| class.reference.key(),
+    claims: NodeClaim(NodeClaim) by |claim| claim.name.clone(),
+    nodes: Node(Node) by |node| node.name.clone(),
+    pods: Pod(Pod) by |pod| pod.key.clone(),
+    daemon_sets: DaemonSet(DaemonSet) by |set| set.key.clone(),
+    namespaces: Namespace(Namespace) by |namespace| namespace.name.clone(),
+    pdbs: Pdb(Pdb) by |pdb| pdb.key.clone(),
+    volume_claims: VolumeClaim(VolumeClaim) by |claim| claim.key.clone(),
+    volumes: Volume(Volume) by |volume| volume.name.clone(),
+    storage_classes: StorageClass(StorageClass) by |class| class.name.clone(),
+    /// By node name.
+    csi_nodes: CsiNode(NamedAttachLimits) by |limits| limits.name.clone(),
+    /// By instance type: what its nodes last reported, kept after they have gone.
+    learnt_limits: LearntLimits(NamedAttachLimits) by |limits| limits.name.clone(),
+    closures: Closure(Closure) by |closure| closure.key.clone(),
+    /// While there is any, the view is partial and no node is disrupted.
+    unreadable: Unreadable(Unreadable) by |object| Unreadable::key_for(&object.kind, &object.key),
+}
+
+/// An object that exists but could not be read.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Unreadable {
+    pub kind: String,
+    pub key: Key,
+    /// The field and the cause.
+    pub error: String,
+}
+
+impl Unreadable {
+    pub fn key_for(kind: &str, key: &str) -> Key {
+        format!("{kind}/{key}").into()
+    }
+}
+
+impl FromIterator<Object> for Cluster {
+    fn from_iter<I: IntoIterator<Item = Object>>(objects: I) -> Self {
+        let mut cluster = Self::default();
+        for object in objects {
+            cluster.insert(object);
+        }
+        cluster
+    }
+}
+
+impl Cluster {
+    /// The claims of a pool, those being deleted included.
+    pub fn claims_of(&self, pool: &str) -> impl Iterator<Item = &Arc<NodeClaim>> {
+        self.claims.values().filter(move |claim| claim.pool() == Some(pool))
+    }
+
+    /// The nodes that have a provider ID, by it.
+    pub fn nodes_by_provider_id(&self) -> FxHashMap<&str, &Arc<Node>> {
+        self.nodes
+            .values()
+            .filter(|node| !node.provider_id.is_empty())
+            .map(|node| (node.provider_id.as_str(), node))
+            .collect()
+    }
+
+    /// What counts against a pool's limits. Claims that are being deleted do not, so that they can be replaced.
+    pub fn usage(&self, pool: &str) -> Resources {
+        let mut usage = Resources::default();
+        for claim in self.claims_of(pool).filter(|claim| claim.deleted.is_none()) {
+            usage.add(&claim.charge());
+        }
+        usage
+    }
+
+    /// How many more of a pool's nodes its budgets let go for `reason`. Those leaving or NotReady have used them up.
+    pub fn allowed_disruptions(&self, pool: &NodePool, reason: Reason, now: Timestamp) -> usize {
+        let (mut nodes, mut disrupted) = (0, 0);
+        for claim in self.claims_of(&pool.name) {
+            if claim.is_initialized() && !claim.status.conditions.is_true(INSTANCE_TERMINATING) {
+                let node = self.nodes.get(claim.status.node_name.as_str());
+                nodes += 1;
+                disrupted +=
+                    usize::from(claim.is_leaving() || node.is_none_or(|node| !node.ready || node.deleted.is_some()));
+            }
+        }
+        let cap = pool.budgets.iter().filter_map(|budget| budget.cap(reason, nodes, now)).min();
+        cap.unwrap_or(nodes).saturating_sub(disrupted)
+    }
+}

@@ -1,0 +1,55 @@
+//! Label, annotation, taint and finalizer keys.
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const OS: &str = "kubernetes.io/os";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const WINDOWS_BUILD: &str = "node.kubernetes.io/windows-build";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
+
+pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const REGISTERED: &str = "karpenter.sh/registered";
+pub const INITIALIZED: &str = "karpenter.sh/initialized";
+pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const TERMINATION_TIMESTAMP: &str = "karpenter.sh/nodeclaim-termination-timestamp";
+pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
+pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
+pub const UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
+pub const FINALIZER: &str = "karpenter.sh/termination";
+
+/// On a NodeClaim until it is initialised: the pods that it was bought for, as `namespace/name`, comma-separated.
+pub const PLANNED_PODS: &str = "tenon.dev/planned-pods";
+/// On a NodeClaim until it is launched: the most that it can count against limits, as `name=amount`, comma-separated.
+pub const MAX_CAPACITY: &str = "tenon.dev/max-capacity";
+/// On a NodeClaim: the W3C `traceparent` of the batch that asked for it.
+pub const TRACEPARENT: &str = "tenon.dev/traceparent";
+/// On a NodeClaim: dollars an hour at launch.
+pub const PRICE: &str = "tenon.dev/price";
+/// On a Node: the cordon is Tenon's own, and lasts until the node's pods have been steered to it.
+pub const STEERING_HOLD: &str = "tenon.dev/steering-hold";
+
+pub const RESERVED: &str = "reserved";
+pub const SPOT: &str = "spot";
+pub const ON_DEMAND: &str = "on-demand";
+
+/// Labels whose values come from the catalogue on every cloud. Providers add their own.
+pub const WELL_KNOWN: [&str; 8] = [NODE_POOL, CAPACITY_TYPE, ZONE, REGION, INSTANCE_TYPE, ARCH, OS, WINDOWS_BUILD];
+
+/// Deprecated label keys, each with the key that replaced it.
+pub const ALIASES: [(&str, &str); 5] = [
+    ("beta.kubernetes.io/arch", ARCH),
+    ("beta.kubernetes.io/os", OS),
+    ("beta.kubernetes.io/instance-type", INSTANCE_TYPE),
+    ("failure-domain.beta.kubernetes.io/zone", ZONE),
+    ("failure-domain.beta.kubernetes.io/region", REGION),
+];
+
+/// The stable key for a deprecated one; any other key as it is.
+pub fn normalize(key: &str) -> &str {
+    ALIASES.iter().find(|(old, _)| *old == key).map_or(key, |(_, stable)| stable)
+}

@@ -1,0 +1,41 @@
+//! The compact view of a cluster, a catalogue and a plan that Tenon's services share.
+//!
+//! `cluster-state` reads Kubernetes objects into a [`Cluster`], providers describe their machines as a [`Catalog`],
+//! and the engine turns the two into a [`Plan`]. Nothing here does I/O or knows of kube or tonic.
+
+mod budget;
+mod catalog;
+mod claim;
+mod cluster;
+mod condition;
+pub mod duration;
+pub mod keys;
+mod node;
+mod plan;
+mod pod;
+mod pool;
+pub mod quantity;
+mod requirement;
+mod resources;
+mod storage;
+mod taint;
+
+pub use budget::*;
+pub use catalog::*;
+pub use claim::*;
+pub use cluster::*;
+pub use condition::*;
+pub use node::*;
+pub use plan::*;
+pub use pod::*;
+pub use pool::*;
+pub use requirement::*;
+pub use resources::*;
+pub use storage::*;
+pub use taint::*;
+
+/// Labels or annotations.
+pub type Labels = std::collections::BTreeMap<String, String>;
+
+/// An object's name, or `namespace/name` for a namespaced one. Cheap to clone.
+pub type Key = std::sync::Arc<str>;

@@ -1,0 +1,65 @@
+use crate::{Key, Labels, PodRef, Reason, Requirement, Resources};
+
+/// What the engine decided. The leader checks each part against the newest state and commits what still holds.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Plan {
+    pub launches: Vec<Launch>,
+    pub placements: Vec<Placement>,
+    pub removals: Vec<Removal>,
+    pub unschedulable: Vec<Unschedulable>,
+}
+
+/// A NodeClaim to create.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Launch {
+    pub pool: Key,
+    /// The pool's generation that the plan was made for.
+    pub pool_generation: i64,
+    /// The claim's whole `spec.requirements`, with the list of instance types. Its pods run on anything that meets them.
+    pub requirements: Vec<Requirement>,
+    /// Values chosen for labels that the provider does not decide, besides the template's own.
+    pub labels: Labels,
+    /// Its pods and DaemonSets together.
+    pub requests: Resources,
+    /// For each resource, the most that any listed type has. Limits are charged this until the cloud has picked one.
+    pub max_capacity: Resources,
+    /// The cheapest offering that meets the requirements.
+    pub expected: Choice,
+    pub pods: Vec<PodRef>,
+    pub min_values_relaxed: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Choice {
+    pub instance_type: String,
+    pub zone: String,
+    pub capacity_type: String,
+    pub price: f64,
+}
+
+/// Pods that fit a node that exists or is on its way.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Placement {
+    /// `None` while it has not joined.
+    pub node: Option<Key>,
+    /// `None` for a node that Tenon does not manage.
+    pub claim: Option<Key>,
+    pub pods: Vec<PodRef>,
+}
+
+/// A node to drain and delete.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Removal {
+    pub claim: Key,
+    pub claim_uid: Key,
+    pub node: Key,
+    pub reason: Reason,
+}
+
+/// Pods that get no node, all for one reason.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Unschedulable {
+    pub pods: Vec<PodRef>,
+    /// In a user's words, with the rule and the numbers for each pool.
+    pub reason: String,
+}

@@ -1,0 +1,245 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustc_hash::FxHashSet;
+
+use crate::{Effect, Key, Labels, NodeTerm, Resources, Selector, Taint, Toleration, duration};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Pod {
+    /// `namespace/name`.
+    pub key: Key,
+    pub uid: Key,
+    pub created: Timestamp,
+    /// `deletionTimestamp`: when its grace period ends.
+    pub deleted: Option<Timestamp>,
+    pub started: Option<Timestamp>,
+    pub node_name: Option<Key>,
+    pub nominated_node_name: Option<Key>,
+    /// kube-scheduler has tried and found no node.
+    pub unschedulable: bool,
+    /// Succeeded or Failed: it holds no resources.
+    pub terminal: bool,
+    pub ready: bool,
+    /// Its PersistentVolumeClaims, generic ephemeral ones included, as `namespace/name`.
+    pub volume_claims: Vec<Key>,
+    pub shape: Arc<PodShape>,
+}
+
+/// What the replicas of a workload have in common. Equal shapes share one allocation: see [`Shapes`].
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct PodShape {
+    pub namespace: String,
+    pub labels: Labels,
+    /// The controller.
+    pub owner: Option<Owner>,
+    /// What kube-scheduler counts, with `pods: 1`: sidecars, init containers, overhead and resizes are all in.
+    pub requests: Resources,
+    pub node_selector: Labels,
+    /// Alternatives; none means any node. A DaemonSet's bound pod does not carry the term that names its node.
+    pub node_affinity: Vec<NodeTerm>,
+    pub preferred_node_affinity: Vec<Weighted<NodeTerm>>,
+    pub tolerations: Vec<Toleration>,
+    pub host_ports: Vec<HostPort>,
+    pub spread: Vec<Spread>,
+    pub affinity: Vec<PodTerm>,
+    pub anti_affinity: Vec<PodTerm>,
+    pub preferred_affinity: Vec<Weighted<PodTerm>>,
+    pub preferred_anti_affinity: Vec<Weighted<PodTerm>>,
+    pub priority: i32,
+    /// In `system-cluster-critical` or `system-node-critical`.
+    pub critical: bool,
+    /// It has scheduling gates.
+    pub gated: bool,
+    /// It has dynamic resource (DRA) claims.
+    pub resource_claims: bool,
+    pub do_not_disrupt: DoNotDisrupt,
+    pub deletion_cost: i32,
+    pub termination_grace_period: Duration,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Weighted<T> {
+    pub weight: i32,
+    pub term: T,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    /// Empty for every address.
+    pub ip: String,
+    pub port: u16,
+    pub protocol: String,
+}
+
+impl HostPort {
+    pub fn clashes_with(&self, other: &HostPort) -> bool {
+        self.port == other.port
+            && self.protocol == other.protocol
+            && (self.ip.is_empty() || other.ip.is_empty() || self.ip == other.ip)
+    }
+}
+
+/// A topology spread constraint.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub topology_key: String,
+    pub max_skew: u32,
+    /// `DoNotSchedule` rather than `ScheduleAnyway`.
+    pub required: bool,
+    /// With `matchLabelKeys` merged in.
+    pub selector: Selector,
+    pub min_domains: Option<u32>,
+    pub honor_node_affinity: bool,
+    pub honor_node_taints: bool,
+}
+
+/// A pod affinity or anti-affinity term.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct PodTerm {
+    pub topology_key: String,
+    /// With `matchLabelKeys` and `mismatchLabelKeys` merged in.
+    pub selector: Selector,
+    /// The pod's own where the term names no namespace and has no namespace selector.
+    pub namespaces: Vec<String>,
+    pub namespace_selector: Selector,
+}
+
+/// A pod's `karpenter.sh/do-not-disrupt` annotation.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum DoNotDisrupt {
+    #[default]
+    No,
+    Always,
+    /// For this long after the pod starts.
+    For(Duration),
+}
+
+impl PodShape {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
+    /// Whether a taint keeps the pod off a node. `PreferNoSchedule` never does.
+    pub fn is_barred_by(&self, taint: &Taint) -> bool {
+        taint.effect != Effect::PreferNoSchedule && !self.tolerates(taint)
+    }
+
+    /// Whether the node selector and required node affinity accept a node.
+    pub fn selects(&self, node_name: &str, labels: &Labels) -> bool {
+        self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+            && (self.node_affinity.is_empty() || self.node_affinity.iter().any(|term| term.matches(node_name, labels)))
+    }
+
+    pub fn is_owned_by(&self, kind: &str) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
+    }
+
+    /// A DaemonSet's pod or a static one: it comes and goes with its node.
+    pub fn belongs_to_node(&self) -> bool {
+        self.is_owned_by("DaemonSet") || self.is_owned_by("Node")
+    }
+}
+
+impl Pod {
+    pub fn name(&self) -> &str {
+        self.key.split_once('/').map_or(&self.key, |(_, name)| name)
+    }
+
+    pub fn reference(&self) -> PodRef {
+        PodRef { key: self.key.clone(), uid: self.uid.clone() }
+    }
+
+    /// Neither finished nor being deleted.
+    pub fn is_active(&self) -> bool {
+        !self.terminal && self.deleted.is_none()
+    }
+
+    /// Waiting for a node that an autoscaler could supply.
+    pub fn is_pending(&self) -> bool {
+        self.node_name.is_none()
+            && self.unschedulable
+            && self.is_active()
+            && !self.shape.gated
+            && !self.shape.belongs_to_node()
+    }
+
+    /// Whether it, or a successor, needs room elsewhere when its node goes. A StatefulSet creates the successor only
+    /// once the old pod has gone, so a terminating pod stands for it until then.
+    pub fn is_reschedulable(&self) -> bool {
+        let lives_on = self.deleted.is_none() || self.shape.is_owned_by("StatefulSet");
+        !self.terminal && lives_on && !self.shape.belongs_to_node()
+    }
+
+    /// Whether `karpenter.sh/do-not-disrupt` protects it at `now`.
+    pub fn is_protected(&self, now: Timestamp) -> bool {
+        self.is_active()
+            && match self.shape.do_not_disrupt {
+                DoNotDisrupt::No => false,
+                DoNotDisrupt::Always => true,
+                DoNotDisrupt::For(period) => self.started.is_none_or(|started| now < duration::after(started, period)),
+            }
+    }
+}
+
+/// One incarnation of a pod.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PodRef {
+    pub key: Key,
+    pub uid: Key,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct DaemonSet {
+    pub key: Key,
+    /// The template as its pods will be: limits fill missing requests, and the controller's tolerations are added.
+    pub shape: Arc<PodShape>,
+}
+
+/// A PodDisruptionBudget.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Pdb {
+    pub key: Key,
+    pub selector: Selector,
+    pub disruptions_allowed: i32,
+    /// `maxUnavailable: 0` or `minAvailable: 100%`: no eviction of a healthy pod is ever allowed.
+    pub never_allows: bool,
+    /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
+    pub always_allows_unhealthy: bool,
+}
+
+impl Pdb {
+    pub fn covers(&self, pod: &PodShape) -> bool {
+        self.key.split_once('/').is_some_and(|(namespace, _)| namespace == pod.namespace)
+            && self.selector.as_deref().is_some_and(|selector| crate::matches(selector, &pod.labels))
+    }
+}
+
+/// Makes equal shapes share one allocation, which saves memory and lets the engine group pods by pointer.
+#[derive(Debug, Clone, Default)]
+pub struct Shapes {
+    known: FxHashSet<Arc<PodShape>>,
+    live_at_last_sweep: usize,
+}
+
+impl Shapes {
+    pub fn intern(&mut self, shape: &mut Arc<PodShape>) {
+        if let Some(known) = self.known.get(shape) {
+            *shape = known.clone();
+            return;
+        }
+        // Sweeping whenever the set has doubled keeps it bounded at a constant cost for each insert.
+        if self.known.len() > 2 * self.live_at_last_sweep + 64 {
+            self.known.retain(|known| Arc::strong_count(known) > 1);
+            self.live_at_last_sweep = self.known.len();
+        }
+        self.known.insert(shape.clone());
+    }
+}

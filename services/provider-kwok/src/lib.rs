@@ -1,0 +1,1 @@
+//! A provider whose machines are fake Nodes.

@@ -1,0 +1,21 @@
+//! Decides what to launch and what to remove: no I/O, no clock, no async. The same input gives the same plan.
+
+use jiff::Timestamp;
+use tenon_model::{Catalogs, Cluster};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Input<'a> {
+    pub cluster: &'a Cluster,
+    pub catalogs: &'a Catalogs,
+    pub now: Timestamp,
+    pub seed: u64,
+    pub options: Options,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Options {
+    /// Karpenter's `--preference-policy Ignore`.
+    pub ignore_preferences: bool,
+    /// Karpenter's `--min-values-policy BestEffort`.
+    pub best_effort_min_values: bool,
+}

@@ -1,0 +1,1 @@
+//! The stateless service that leases work, solves it and submits plans.

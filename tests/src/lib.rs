@@ -1,0 +1,1 @@
+//! Tests that cross services, on a real control plane.
