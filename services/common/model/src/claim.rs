@@ -56,6 +56,12 @@ impl NodeClaim {
         self.annotations.get(keys::PLANNED_PODS).into_iter().flat_map(|pods| pods.split_terminator(','))
     }
 
+    /// While it is being disrupted: each of its pods, as `namespace/name`, with the claim or node meant to take it.
+    pub fn planned_moves(&self) -> impl Iterator<Item = (&str, &str)> {
+        let moves = self.annotations.get(keys::PLANNED_MOVES).into_iter().flat_map(|moves| moves.split(','));
+        moves.filter_map(|entry| entry.split_once('='))
+    }
+
     /// Whether a taint on its node is expected to go away during boot.
     pub fn is_boot_taint(&self, taint: &Taint) -> bool {
         taint.is_ephemeral() || self.spec.startup_taints.iter().any(|startup| startup.same_slot(taint))

@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 
 use crate::conditions::INSTANCE_TERMINATING;
 use crate::{
-    Closure, DaemonSet, Key, NamedAttachLimits, Namespace, Node, NodeClaim, NodeClass, NodePool, Pdb, Pod, Reason,
-    Resources, Shapes, StorageClass, Volume, VolumeClaim,
+    Attachment, Closure, DaemonSet, Key, NamedAttachLimits, Namespace, Node, NodeClaim, NodeClass, NodePool, Pdb, Pod,
+    Reason, Resources, Shapes, StorageClass, Volume, VolumeClaim,
 };
 
 /// Objects of one kind by key, in a fixed order so that equal clusters give equal plans.
@@ -80,6 +80,7 @@ tables! {
     volume_claims: VolumeClaim(VolumeClaim) by |claim| claim.key.clone(),
     volumes: Volume(Volume) by |volume| volume.name.clone(),
     storage_classes: StorageClass(StorageClass) by |class| class.name.clone(),
+    attachments: Attachment(Attachment) by |attachment| attachment.name.clone(),
     /// By node name.
     csi_nodes: CsiNode(NamedAttachLimits) by |limits| limits.name.clone(),
     /// By instance type: what its nodes last reported, kept after they have gone.

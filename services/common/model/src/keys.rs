@@ -22,7 +22,7 @@ pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
 pub const UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
 pub const FINALIZER: &str = "karpenter.sh/termination";
 
-/// On a NodeClaim until it is initialised: the pods that it was bought for, as `namespace/name`, comma-separated.
+/// On a NodeClaim: the pods that it was bought for, as `namespace/name`, comma-separated.
 pub const PLANNED_PODS: &str = "tenon.dev/planned-pods";
 /// On a NodeClaim until it is launched: the most that it can count against limits, as `name=amount`, comma-separated.
 pub const MAX_CAPACITY: &str = "tenon.dev/max-capacity";
@@ -30,6 +30,11 @@ pub const MAX_CAPACITY: &str = "tenon.dev/max-capacity";
 pub const TRACEPARENT: &str = "tenon.dev/traceparent";
 /// On a NodeClaim: dollars an hour at launch.
 pub const PRICE: &str = "tenon.dev/price";
+/// On a NodeClaim that is being disrupted: the move, as JSON.
+pub const DISRUPTION: &str = "tenon.dev/disruption";
+/// Beside [`DISRUPTION`]: where its pods go, as `namespace/name=destination`, comma-separated. A destination is a
+/// NodeClaim, or a Node that has none.
+pub const PLANNED_MOVES: &str = "tenon.dev/planned-moves";
 /// On a Node: the cordon is Tenon's own, and lasts until the node's pods have been steered to it.
 pub const STEERING_HOLD: &str = "tenon.dev/steering-hold";
 

@@ -1,3 +1,5 @@
+use jiff::Timestamp;
+
 use crate::{Key, Labels, PodRef, Reason, Requirement, Resources};
 
 /// What the engine decided. The leader checks each part against the newest state and commits what still holds.
@@ -5,8 +7,10 @@ use crate::{Key, Labels, PodRef, Reason, Requirement, Resources};
 pub struct Plan {
     pub launches: Vec<Launch>,
     pub placements: Vec<Placement>,
-    pub removals: Vec<Removal>,
+    pub moves: Vec<Move>,
     pub unschedulable: Vec<Unschedulable>,
+    /// When the passing of time alone could next change the plan.
+    pub recheck: Option<Timestamp>,
 }
 
 /// A NodeClaim to create.
@@ -47,13 +51,26 @@ pub struct Placement {
     pub pods: Vec<PodRef>,
 }
 
+/// One disruption, committed whole or not at all: launch the replacements, then drain and delete the nodes.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Move {
+    pub reason: Reason,
+    pub removals: Vec<Removal>,
+    pub launches: Vec<Launch>,
+    /// Where the evicted pods go that no replacement takes.
+    pub placements: Vec<Placement>,
+}
+
 /// A node to drain and delete.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Removal {
     pub claim: Key,
     pub claim_uid: Key,
     pub node: Key,
-    pub reason: Reason,
+    /// Dollars an hour; zero if unknown.
+    pub price: f64,
+    /// The pods that must move. If any other has come by the time the node is tainted, the move is called off.
+    pub pods: Vec<PodRef>,
 }
 
 /// Pods that get no node, all for one reason.

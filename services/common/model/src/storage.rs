@@ -40,6 +40,15 @@ pub struct StorageClass {
     pub allowed_topologies: Vec<NodeTerm>,
 }
 
+/// A VolumeAttachment of a PersistentVolume.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Attachment {
+    pub name: Key,
+    pub node: Key,
+    /// `None` for an inline volume.
+    pub volume: Option<Key>,
+}
+
 /// The attach limits of a node (its CSINode) or those last seen on an instance type, under that one's name.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct NamedAttachLimits {

@@ -1,0 +1,173 @@
+use tenon_model::*;
+
+use super::{Convert, Invalid};
+use crate::cluster::v1 as pb;
+
+enums! {
+    Status => pb::Status { True False Unknown }
+    Reason => pb::Reason { Empty Underutilized Drifted }
+    ConsolidationPolicy => pb::ConsolidationPolicy { WhenEmpty WhenEmptyOrUnderutilized Balanced }
+}
+
+messages! {
+    Condition => pb::Condition { kind status reason message since observed_generation }
+    NodePool => pb::NodePool {
+        name uid generation deleted labels annotations spec weight limits replicas consolidation_policy
+        consolidate_after budgets invalid status
+    }
+    PoolStatus => pb::PoolStatus { conditions resources nodes node_class_observed_generation }
+    Budget => pb::Budget { size reasons window }
+    Window => pb::Window { schedule duration }
+    ClaimSpec => pb::ClaimSpec { node_class requirements taints startup_taints expire_after termination_grace_period }
+    NodeClassRef => pb::NodeClassRef { group kind name }
+    NodeClass => pb::NodeClass { reference uid generation deleted finalizers conditions json }
+    NodeClaim => pb::NodeClaim { name uid generation created deleted finalizers labels annotations spec requests status }
+    ClaimStatus => pb::ClaimStatus { provider_id node_name image_id capacity allocatable conditions last_pod_event }
+    Node => pb::Node {
+        name uid created deleted finalizers labels provider_id taints cordoned held do_not_disrupt ready capacity
+        allocatable
+    }
+    Namespace => pb::Namespace { name labels }
+    VolumeClaim => pb::VolumeClaim { key storage_class volume selected_node deleting lost single_pod }
+    Volume => pb::Volume { name driver node_affinity }
+    StorageClass => pb::StorageClass { name driver wait_for_first_consumer allowed_topologies }
+    Attachment => pb::Attachment { name node volume }
+    NamedAttachLimits => pb::NamedAttachLimits { name limits }
+    Closure => pb::Closure { key node_class scope until message }
+    Unreadable => pb::Unreadable { kind key error }
+
+    Pod => pb::Pod {
+        key uid created deleted started node_name nominated_node_name unschedulable terminal ready volume_claims shape
+    }
+    PodShape => pb::PodShape {
+        namespace labels owner requests node_selector node_affinity preferred_node_affinity tolerations host_ports
+        spread affinity anti_affinity preferred_affinity preferred_anti_affinity priority critical gated
+        resource_claims do_not_disrupt deletion_cost termination_grace_period
+    }
+    Owner => pb::Owner { kind name }
+    NodeTerm => pb::NodeTerm { labels fields }
+    Weighted<NodeTerm> => pb::WeightedNodeTerm { weight term }
+    PodTerm => pb::PodTerm { topology_key selector namespaces namespace_selector }
+    Weighted<PodTerm> => pb::WeightedPodTerm { weight term }
+    Toleration => pb::Toleration { key value effect }
+    HostPort => pb::HostPort { ip port protocol }
+    Spread => pb::Spread { topology_key max_skew required selector min_domains honor_node_affinity honor_node_taints }
+    DaemonSet => pb::DaemonSet { key shape }
+    Pdb => pb::Pdb { key selector disruptions_allowed never_allows always_allows_unhealthy }
+
+    Plan => pb::Plan { launches placements moves unschedulable recheck }
+    PodRef => pb::PodRef { key uid }
+    Launch => pb::Launch { pool pool_generation requirements labels requests max_capacity expected pods min_values_relaxed }
+    Choice => pb::Choice { instance_type zone capacity_type price }
+    Placement => pb::Placement { node claim pods }
+    Move => pb::Move { reason removals launches placements }
+    Removal => pb::Removal { claim claim_uid node price pods }
+    Unschedulable => pb::Unschedulable { pods reason }
+}
+
+macro_rules! kinds {
+    ($($kind:ident)*) => {
+        enums! { Kind => pb::Kind { $($kind)* } }
+
+        impl Convert<pb::Object> for Object {
+            fn to_wire(&self) -> pb::Object {
+                pb::Object { kind: Some(match self { $(Self::$kind(object) => pb::object::Kind::$kind(object.to_wire()),)* }) }
+            }
+
+            fn from_wire(wire: pb::Object) -> Result<Self, Invalid> {
+                match wire.kind.ok_or_else(|| Invalid::new("is unknown").within("kind"))? {
+                    $(pb::object::Kind::$kind(object) => {
+                        Convert::from_wire(object).map(Self::$kind).map_err(|error| error.within(stringify!($kind)))
+                    })*
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    NodePool NodeClass NodeClaim Node Pod DaemonSet Namespace Pdb VolumeClaim Volume StorageClass CsiNode LearntLimits
+    Closure Unreadable Attachment
+}
+
+impl Convert<Vec<pb::Condition>> for Conditions {
+    fn to_wire(&self) -> Vec<pb::Condition> {
+        self.0.to_wire()
+    }
+
+    fn from_wire(wire: Vec<pb::Condition>) -> Result<Self, Invalid> {
+        Convert::from_wire(wire).map(Self)
+    }
+}
+
+impl Convert<pb::Selector> for Vec<Requirement> {
+    fn to_wire(&self) -> pb::Selector {
+        pb::Selector { requirements: self.to_wire() }
+    }
+
+    fn from_wire(wire: pb::Selector) -> Result<Self, Invalid> {
+        Convert::from_wire(wire.requirements)
+    }
+}
+
+impl Convert<pb::BudgetSize> for BudgetSize {
+    fn to_wire(&self) -> pb::BudgetSize {
+        match *self {
+            Self::Nodes(amount) => pb::BudgetSize { amount, percent: false },
+            Self::Percent(amount) => pb::BudgetSize { amount, percent: true },
+        }
+    }
+
+    fn from_wire(wire: pb::BudgetSize) -> Result<Self, Invalid> {
+        Ok(if wire.percent { Self::Percent(wire.amount) } else { Self::Nodes(wire.amount) })
+    }
+}
+
+required!(BudgetSize => pb::BudgetSize);
+
+impl Convert<Option<pb::DoNotDisrupt>> for DoNotDisrupt {
+    fn to_wire(&self) -> Option<pb::DoNotDisrupt> {
+        match self {
+            Self::No => None,
+            Self::Always => Some(pb::DoNotDisrupt { period: None }),
+            Self::For(period) => Some(pb::DoNotDisrupt { period: period.to_wire() }),
+        }
+    }
+
+    fn from_wire(wire: Option<pb::DoNotDisrupt>) -> Result<Self, Invalid> {
+        match wire.map(|wire| wire.period) {
+            None => Ok(Self::No),
+            Some(None) => Ok(Self::Always),
+            Some(Some(period)) => Convert::from_wire(period).map(Self::For),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use prost::Message;
+
+    use super::*;
+
+    #[test]
+    fn absent_and_empty_stay_apart() {
+        let term = |selector| PodTerm { selector, ..PodTerm::default() };
+        for do_not_disrupt in [DoNotDisrupt::No, DoNotDisrupt::Always, DoNotDisrupt::For(Duration::ZERO)] {
+            let shape = PodShape {
+                affinity: vec![term(None), term(Some(vec![]))],
+                tolerations: vec![
+                    Toleration::default(),
+                    Toleration { value: Some(String::new()), ..Toleration::default() },
+                ],
+                do_not_disrupt,
+                ..PodShape::default()
+            };
+            let pod = Object::Pod(Arc::new(Pod { shape: Arc::new(shape), ..Pod::default() }));
+            let bytes = pod.to_wire().encode_to_vec();
+            assert_eq!(Object::from_wire(pb::Object::decode(bytes.as_slice()).unwrap()), Ok(pod));
+        }
+    }
+}

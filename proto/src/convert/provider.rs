@@ -1,0 +1,85 @@
+use std::collections::BTreeMap;
+
+use tenon_model::*;
+
+use super::{Convert, Invalid};
+use crate::provider::v1 as pb;
+
+enums! {
+    Operator => pb::Operator { In NotIn Exists DoesNotExist Gt Lt Gte Lte }
+    Effect => pb::Effect { NoSchedule PreferNoSchedule NoExecute }
+}
+
+messages! {
+    Requirement => pb::Requirement { key operator values min_values }
+    Taint => pb::Taint { key value effect }
+    InstanceType => pb::InstanceType { name labels capacity allocatable attach_limits offerings }
+    Offering => pb::Offering { labels price available reservation }
+    Reservation => pb::Reservation { id remaining }
+}
+
+impl Convert<BTreeMap<String, pb::LabelValues>> for BTreeMap<String, Vec<String>> {
+    fn to_wire(&self) -> BTreeMap<String, pb::LabelValues> {
+        self.iter().map(|(key, values)| (key.clone(), pb::LabelValues { values: values.clone() })).collect()
+    }
+
+    fn from_wire(wire: BTreeMap<String, pb::LabelValues>) -> Result<Self, Invalid> {
+        Ok(wire.into_iter().map(|(key, values)| (key, values.values)).collect())
+    }
+}
+
+impl From<&NodeClass> for pb::NodeClass {
+    fn from(class: &NodeClass) -> Self {
+        let NodeClassRef { group, kind, name } = class.reference.clone();
+        Self { group, kind, name, json: class.json.clone() }
+    }
+}
+
+impl From<&NodeClaim> for pb::Claim {
+    fn from(claim: &NodeClaim) -> Self {
+        Self {
+            uid: claim.uid.to_wire(),
+            name: claim.name.to_wire(),
+            requirements: claim.spec.requirements.to_wire(),
+            requests: claim.requests.to_wire(),
+            labels: claim.labels.clone(),
+            annotations: claim.annotations.clone(),
+            taints: claim.spec.taints.to_wire(),
+            startup_taints: claim.spec.startup_taints.to_wire(),
+        }
+    }
+}
+
+impl From<&NodeClaim> for pb::InstanceRef {
+    fn from(claim: &NodeClaim) -> Self {
+        Self {
+            provider_id: claim.status.provider_id.clone(),
+            claim_uid: claim.uid.to_wire(),
+            claim_name: claim.name.to_wire(),
+            batch: None,
+        }
+    }
+}
+
+impl pb::HandshakeResponse {
+    pub fn can(&self, capability: pb::Capability) -> bool {
+        self.capabilities.contains(&capability.into())
+    }
+
+    /// The kind of `class`, if this provider serves it.
+    pub fn kind_of(&self, class: &NodeClassRef) -> Option<&pb::NodeClassKind> {
+        self.node_class_kinds.iter().find(|kind| kind.group == class.group && kind.kind == class.kind)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_names_the_field() {
+        let offerings = vec![pb::Offering::default(), pb::Offering { price: f64::NAN, ..Default::default() }];
+        let error = InstanceType::from_wire(pb::InstanceType { offerings, ..Default::default() }).unwrap_err();
+        assert_eq!(error.to_string(), "offerings[1].price: NaN is not a price");
+    }
+}
