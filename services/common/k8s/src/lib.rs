@@ -1,1 +1,5 @@
-//! Karpenter's custom resources, and Kubernetes objects read into the model.
+//! Tenon's side of the Kubernetes API: Karpenter's custom resources, objects read into the model, and the client.
+
+pub mod client;
+pub mod compact;
+pub mod crds;

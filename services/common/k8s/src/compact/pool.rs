@@ -1,0 +1,123 @@
+//! NodePools. A faulty one is still read, with the fault in `invalid`, so that its status can say what is wrong.
+
+use std::sync::Arc;
+
+use tenon_model::{
+    self as model, Budget, BudgetSize, ClaimSpec, ConsolidationPolicy, Kind, Object, PoolStatus, Reason, Window,
+};
+
+use super::claim::{class_reference, period, period_or_never, requirement, taint};
+use super::fields::{self, choice, each, list, resources, time};
+use super::{Compact, Invalid, validate};
+use crate::crds::{self, NodePool};
+
+/// How many of a pool's faults are spelt out.
+const MAX_FAULTS: usize = 5;
+
+/// Faults, in the order found.
+#[derive(Default)]
+pub(super) struct Faults(Vec<Invalid>);
+
+impl Faults {
+    pub fn keep<T>(&mut self, result: Result<T, Invalid>) -> Option<T> {
+        result.map_err(|fault| self.0.push(fault)).ok()
+    }
+
+    fn summary(&self) -> Option<String> {
+        let mut parts: Vec<_> = self.0.iter().take(MAX_FAULTS).map(ToString::to_string).collect();
+        if self.0.len() > MAX_FAULTS {
+            parts.push(format!("and {} more", self.0.len() - MAX_FAULTS));
+        }
+        (!parts.is_empty()).then(|| parts.join("; "))
+    }
+}
+
+impl Compact for NodePool {
+    const KIND: Kind = Kind::NodePool;
+
+    fn compact(&self) -> Result<Object, Invalid> {
+        let (meta, spec, disruption) = (&self.metadata, &self.spec, &self.spec.disruption);
+        let template = spec.template.metadata.clone().unwrap_or_default();
+        let policies = [
+            ("WhenEmptyOrUnderutilized", ConsolidationPolicy::WhenEmptyOrUnderutilized),
+            ("WhenEmpty", ConsolidationPolicy::WhenEmpty),
+            ("Balanced", ConsolidationPolicy::Balanced),
+        ];
+        let policy = choice("spec.disruption.consolidationPolicy", Some(&disruption.consolidation_policy), &policies);
+        let consolidate_after = period_or_never("spec.disruption.consolidateAfter", &disruption.consolidate_after);
+        let budgets = each("spec.disruption.budgets", &disruption.budgets, budget);
+
+        // What cannot be read takes the value that disrupts least.
+        let mut faults = Faults::default();
+        let mut pool = model::NodePool {
+            name: fields::name(meta)?.into(),
+            uid: fields::uid(meta),
+            generation: meta.generation.unwrap_or(0),
+            deleted: time(&meta.deletion_timestamp),
+            labels: template.labels.unwrap_or_default(),
+            annotations: template.annotations.unwrap_or_default(),
+            spec: claim_spec(&spec.template.spec, &mut faults),
+            weight: spec.weight.unwrap_or(0),
+            limits: faults.keep(resources("spec.limits", spec.limits.as_ref())).unwrap_or_default(),
+            replicas: spec.replicas.map(|replicas| replicas.clamp(0, u32::MAX.into()) as u32),
+            consolidation_policy: faults.keep(policy).unwrap_or(ConsolidationPolicy::WhenEmpty),
+            consolidate_after: faults.keep(consolidate_after).flatten(),
+            budgets: (faults.keep(budgets))
+                .unwrap_or_else(|| vec![Budget { size: BudgetSize::Nodes(0), reasons: vec![], window: None }]),
+            invalid: None,
+            status: self.status.as_ref().map(status).transpose()?.unwrap_or_default(),
+        };
+        validate::pool(spec, &pool, &mut faults);
+        pool.invalid = faults.summary();
+        Ok(Object::NodePool(Arc::new(pool)))
+    }
+}
+
+fn claim_spec(spec: &crds::TemplateSpec, faults: &mut Faults) -> ClaimSpec {
+    let requirements = each("spec.template.spec.requirements", &spec.requirements, requirement);
+    let taints = each("spec.template.spec.taints", list(&spec.taints), taint);
+    let startup_taints = each("spec.template.spec.startupTaints", list(&spec.startup_taints), taint);
+    let grace_period = period("spec.template.spec.terminationGracePeriod", &spec.termination_grace_period);
+    ClaimSpec {
+        node_class: class_reference(&spec.node_class_ref),
+        requirements: faults.keep(requirements).unwrap_or_default(),
+        taints: faults.keep(taints).unwrap_or_default(),
+        startup_taints: faults.keep(startup_taints).unwrap_or_default(),
+        expire_after: faults.keep(period_or_never("spec.template.spec.expireAfter", &spec.expire_after)).flatten(),
+        termination_grace_period: faults.keep(grace_period).flatten(),
+    }
+}
+
+fn budget(budget: &crds::Budget) -> Result<Budget, Invalid> {
+    let count = |digits: &str| {
+        (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
+            .then(|| digits.parse().unwrap_or(u32::MAX))
+    };
+    let size = match budget.nodes.strip_suffix('%') {
+        Some(percent) => count(percent).filter(|percent| *percent <= 100).map(BudgetSize::Percent),
+        None => count(&budget.nodes).map(BudgetSize::Nodes),
+    };
+    let size = size.ok_or_else(|| {
+        Invalid::new("nodes", format_args!("{:?} is neither a count nor a percentage up to 100%", budget.nodes))
+    })?;
+    let known = [("Underutilized", Reason::Underutilized), ("Empty", Reason::Empty), ("Drifted", Reason::Drifted)];
+    let window = match (&budget.schedule, period("duration", &budget.duration)?) {
+        (Some(schedule), Some(duration)) => Some(Window { schedule: schedule.clone(), duration }),
+        (None, None) => None,
+        _ => return Err(Invalid::new("", "needs both a schedule and a duration, or neither")),
+    };
+    Ok(Budget {
+        size,
+        reasons: each("reasons", list(&budget.reasons), |reason| choice("", Some(reason), &known))?,
+        window,
+    })
+}
+
+fn status(status: &crds::NodePoolStatus) -> Result<PoolStatus, Invalid> {
+    Ok(PoolStatus {
+        conditions: fields::conditions(list(&status.conditions)),
+        resources: resources("status.resources", status.resources.as_ref())?,
+        nodes: status.nodes,
+        node_class_observed_generation: status.node_class_observed_generation.unwrap_or(0),
+    })
+}

@@ -1,0 +1,148 @@
+//! The rules for a NodePool: those that its schema cannot express, and those that it does, for pools read from files.
+
+use std::fmt::Display;
+
+use tenon_model::{NODES, NodePool, Operator, Requirement, Taint, keys};
+
+use super::Invalid;
+use super::fields::{each, list};
+use super::pool::Faults;
+use crate::crds::{Budget, NodePoolSpec};
+
+const CAPACITY_TYPES: [&str; 3] = [keys::ON_DEMAND, keys::SPOT, keys::RESERVED];
+
+fn ensure(holds: bool, field: impl Display, cause: impl Display) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid::new(field, cause)) }
+}
+
+/// Checks a pool that has been read from `spec`.
+pub fn pool(spec: &NodePoolSpec, pool: &NodePool, faults: &mut Faults) {
+    faults.keep(template(spec, pool).map_err(|fault| fault.under("spec.template")));
+    faults.keep(each("spec.template.spec.requirements", &pool.spec.requirements, requirement));
+    let mut seen = vec![];
+    faults.keep(each("spec.template.spec.taints", &pool.spec.taints, |own| taint(own, &mut seen)));
+    faults.keep(each("spec.template.spec.startupTaints", &pool.spec.startup_taints, |own| taint(own, &mut seen)));
+    faults.keep(at_most("spec.disruption.budgets", spec.disruption.budgets.len(), 50));
+    faults.keep(each("spec.disruption.budgets", &spec.disruption.budgets, budget));
+    faults.keep(whole_units("spec.disruption.consolidateAfter", &spec.disruption.consolidate_after));
+    faults.keep(size(spec, pool));
+}
+
+fn template(spec: &NodePoolSpec, pool: &NodePool) -> Result<(), Invalid> {
+    let (template, class) = (&spec.template.spec, &pool.spec.node_class);
+    for (field, text) in [("group", &class.group), ("kind", &class.kind), ("name", &class.name)] {
+        ensure(!text.is_empty(), format_args!("spec.nodeClassRef.{field}"), "is empty")?;
+    }
+    let cause = format_args!("{:?} must be a group without a version", class.group);
+    ensure(!class.group.contains('/'), "spec.nodeClassRef.group", cause)?;
+    at_most("spec.requirements", template.requirements.len(), 100)?;
+    whole_units("spec.expireAfter", &template.expire_after)?;
+    whole_units("spec.terminationGracePeriod", template.termination_grace_period.as_deref().unwrap_or("0s"))?;
+    at_most("metadata.labels", pool.labels.len(), 100)?;
+    pool.labels.iter().try_for_each(|(key, value)| {
+        label_key("metadata.labels", key)?;
+        label_value(format_args!("metadata.labels.{key}"), value)
+    })
+}
+
+fn size(spec: &NodePoolSpec, pool: &NodePool) -> Result<(), Invalid> {
+    if let Some(weight) = spec.weight {
+        ensure((1..=100).contains(&weight), "spec.weight", format_args!("is {weight}, but must be from 1 to 100"))?;
+    }
+    let Some(replicas) = spec.replicas else { return Ok(()) };
+    ensure(replicas >= 0, "spec.replicas", "is negative")?;
+    ensure(spec.weight.is_none(), "spec.weight", "a pool with replicas cannot have a weight")?;
+    ensure(
+        pool.limits.iter().all(|(name, _)| name == NODES),
+        "spec.limits",
+        "a pool with replicas can limit only nodes",
+    )
+}
+
+fn requirement(requirement: &Requirement) -> Result<(), Invalid> {
+    let Requirement { key, operator, values, min_values } = requirement;
+    label_key("key", key)?;
+    each("values", values, |value| label_value("", value))?;
+    match operator {
+        Operator::In => {
+            ensure(!values.is_empty(), "values", "In needs at least one value")?;
+            let is_usable = |value: &&String| key != keys::CAPACITY_TYPE || CAPACITY_TYPES.contains(&value.as_str());
+            let usable = values.iter().filter(is_usable).count();
+            ensure(usable > 0, "values", format_args!("none is a capacity type: {}", CAPACITY_TYPES.join(", ")))?;
+            let wanted = min_values.unwrap_or(0) as usize;
+            ensure(
+                wanted <= usable,
+                "minValues",
+                format_args!("is {wanted}, but the values to choose from are {usable}"),
+            )
+        }
+        Operator::Gt | Operator::Lt | Operator::Gte | Operator::Lte => {
+            let is_bound = matches!(&values[..], [bound] if bound.parse::<i64>().is_ok_and(|bound| bound >= 0));
+            ensure(is_bound, "values", format_args!("{operator} takes exactly one value, an integer of 0 or more"))
+        }
+        Operator::NotIn | Operator::Exists | Operator::DoesNotExist => Ok(()),
+    }
+}
+
+fn taint<'a>(taint: &'a Taint, seen: &mut Vec<&'a Taint>) -> Result<(), Invalid> {
+    qualified_name("key", &taint.key)?;
+    label_value("value", &taint.value)?;
+    let cause = format_args!("{}:{} is there twice among taints and startupTaints", taint.key, taint.effect);
+    ensure(!seen.iter().any(|other| other.same_slot(taint)), "", cause)?;
+    seen.push(taint);
+    Ok(())
+}
+
+fn budget(budget: &Budget) -> Result<(), Invalid> {
+    let reasons = list(&budget.reasons);
+    at_most("reasons", reasons.len(), 50)?;
+    ensure((1..reasons.len()).all(|at| !reasons[..at].contains(&reasons[at])), "reasons", "has a reason twice")?;
+    let Some(duration) = &budget.duration else { return Ok(()) };
+    let units = duration.strip_suffix("0s").unwrap_or(duration).replace(|c: char| c.is_ascii_digit(), "");
+    let is_coarse = ["h", "m", "hm"].contains(&units.as_str()) && duration.trim_end_matches("0s").ends_with(['h', 'm']);
+    ensure(is_coarse, "duration", format_args!("{duration:?} must be in whole hours and minutes, such as 1h30m"))
+}
+
+/// The schema allows fewer spellings than Go does. What is no duration at all has been reported by the reader.
+fn whole_units(field: &str, text: &str) -> Result<(), Invalid> {
+    let is_whole = text != "0" && !text.contains(['.', 'u', 'µ', 'n']) && !text.contains("ms");
+    let cause = format_args!("{text:?} must be in whole hours, minutes and seconds, such as 1h30m or 0s");
+    ensure(is_whole || tenon_model::duration::parse(text).is_err(), field, cause)
+}
+
+fn at_most(field: &str, count: usize, limit: usize) -> Result<(), Invalid> {
+    ensure(count <= limit, field, format_args!("has {count} entries, but may have at most {limit}"))
+}
+
+fn label_key(field: &str, key: &str) -> Result<(), Invalid> {
+    qualified_name(field, key)?;
+    let domain = key.split('/').next().unwrap_or_default();
+    let is_reserved = key == keys::HOSTNAME || (domain.ends_with("karpenter.sh") && key != keys::CAPACITY_TYPE);
+    ensure(!is_reserved, field, format_args!("{key} is reserved: a pool cannot set or require it"))
+}
+
+fn qualified_name(field: &str, text: &str) -> Result<(), Invalid> {
+    let is_domain = |domain: &str| {
+        domain.len() <= 253
+            && domain.split('.').all(|part| is_word(part, "-") && !part.bytes().any(|byte| byte.is_ascii_uppercase()))
+    };
+    let is_valid = match text.split_once('/') {
+        Some((domain, name)) => is_domain(domain) && is_name(name),
+        None => is_name(text),
+    };
+    ensure(is_valid, field, format_args!("{text:?} is not a key such as team or example.com/team"))
+}
+
+fn label_value(field: impl Display, text: &str) -> Result<(), Invalid> {
+    let rule = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
+    ensure(text.is_empty() || is_name(text), field, format_args!("{text:?} is not a label value: {rule}"))
+}
+
+fn is_name(text: &str) -> bool {
+    text.len() <= 63 && is_word(text, "-_.")
+}
+
+fn is_word(text: &str, inner: &str) -> bool {
+    let is_end = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(is_end) && text.ends_with(is_end) && text.chars().all(|c| is_end(c) || inner.contains(c))
+}
