@@ -1,0 +1,5 @@
+//! Real gRPC on loopback.
+
+mod calling;
+mod serving;
+mod support;
