@@ -1,1 +1,3 @@
 //! A provider whose machines are fake Nodes.
+
+pub mod catalog;
