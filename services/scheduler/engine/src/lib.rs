@@ -1,7 +1,18 @@
 //! Decides what to launch and what to remove: no I/O, no clock, no async. The same input gives the same plan.
 
+mod bits;
+mod explain;
+mod interner;
+mod launch;
+mod provision;
+mod seat;
+mod snapshot;
+mod state;
+
 use jiff::Timestamp;
 use tenon_model::{Catalogs, Cluster};
+
+pub use crate::provision::provision;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Input<'a> {

@@ -1,0 +1,301 @@
+//! Why a pod gets no node, in a user's words.
+//!
+//! For each pool, the rules are applied one after another to its offers, and the rule that leaves none is named.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+use tenon_model::{CPU, NODES, NodeTerm, Requirement, Unschedulable, quantity};
+
+use crate::bits::Bits;
+use crate::snapshot::Class;
+use crate::snapshot::amounts::fits;
+use crate::snapshot::groups::{Members, Role, Rule};
+use crate::snapshot::labels::{canonical, values_of};
+use crate::snapshot::market::{KindCache, Offer, Pool};
+use crate::snapshot::reach::Reach;
+use crate::state::{Place, Rigor, State};
+
+/// How many values or pools a reason spells out.
+const MOST_LISTED: usize = 12;
+
+pub(crate) fn explain(state: &State, mut pods: Vec<usize>) -> Vec<Unschedulable> {
+    let snapshot = state.snapshot;
+    pods.sort_unstable();
+    let (mut by_class, mut by_reason) = (FxHashMap::default(), BTreeMap::<String, Vec<_>>::new());
+    for movable in pods.into_iter().map(|pod| &snapshot.pods[pod]) {
+        let class = snapshot.bare(movable.class);
+        let reason = match &movable.obstacle {
+            Some(obstacle) => obstacle,
+            None => &*by_class.entry(class).or_insert_with(|| reason(state, &snapshot.classes[class])),
+        };
+        by_reason.entry(reason.clone()).or_default().push(movable.pod.reference());
+    }
+    by_reason.into_iter().map(|(reason, pods)| Unschedulable { pods, reason }).collect()
+}
+
+fn reason(state: &State, class: &Class) -> String {
+    let market = &state.snapshot.market;
+    let active = market.pools.iter().map(|pool| {
+        let offers = pool.sites.clone().flat_map(|at| {
+            let site = &market.sites[at];
+            site.offers.iter().map(move |it| (at, it, true)).chain(site.withheld.iter().map(move |it| (at, it, false)))
+        });
+        let mut inquiry = Inquiry { state, class, pool, name: &pool.source.name, offers: offers.collect() };
+        inquiry
+            .run()
+            .err()
+            .unwrap_or_else(|| format!("pool {} has no node that suits it and the pods around it", inquiry.name))
+    });
+    let idle = market.idle_pools.iter().map(|(pool, cause)| format!("pool {} {cause}", pool.name));
+    let count = market.pools.len() + market.idle_pools.len();
+    let mut parts: Vec<_> = active.chain(idle).take(MOST_LISTED).collect();
+    match count {
+        0 => parts.push("no node has room for it, and there is no NodePool".to_owned()),
+        _ if count > MOST_LISTED => parts.push(format!("{} more pools cannot run it either", count - MOST_LISTED)),
+        _ => {}
+    }
+    parts.join(". ")
+}
+
+struct Inquiry<'i> {
+    state: &'i State<'i>,
+    class: &'i Class,
+    pool: &'i Pool<'i>,
+    name: &'i str,
+    /// What is still in the running: the site, the offer, and whether it is for sale.
+    offers: Vec<(usize, &'i Offer<'i>, bool)>,
+}
+
+impl<'i> Inquiry<'i> {
+    fn run(&mut self) -> Result<(), String> {
+        let (state, class, name) = (self.state, self.class, self.name);
+        let snapshot = state.snapshot;
+        let reach = &snapshot.reaches[snapshot.fits[class.fit].reach];
+        if let Some(taint) = self.pool.source.spec.taints.iter().find(|taint| reach.is_barred_by(taint)) {
+            return Err(format!("does not tolerate the taint {taint} of pool {name}"));
+        }
+        if self.offers.is_empty() {
+            return Err(format!("no instance type meets the requirements of pool {name}"));
+        }
+        for terms in &reach.clauses {
+            match &terms[..] {
+                [term] if term.fields.is_empty() && !term.labels.is_empty() => {
+                    term.labels.iter().try_for_each(|requirement| self.require(requirement))?;
+                }
+                _ => self.keep_matching(terms, |_| {
+                    format!("needs {}, which no new node of pool {name} has", alternatives(terms))
+                })?,
+            }
+        }
+        self.keep(
+            |site, offer, _| snapshot.kinds(class.fit)[site].has(offer.kind),
+            |_| {
+                format!(
+                    "its host ports or pod affinity rules conflict with the DaemonSets on every node of pool {name}"
+                )
+            },
+        )?;
+        self.keep(|_, offer, _| fits(&class.requests, &offer.room), Self::too_large)?;
+        if let Some(role) = class
+            .local
+            .iter()
+            .find(|role| role.obeys && role.rule == Rule::Together && !snapshot.has_daemons[role.group])
+            && !state.local_allows(&Default::default(), Place::Site(0), class, Rigor::KnownDomains)
+        {
+            let pods = self.members(role);
+            return Err(format!(
+                "must share a node with {pods}; no such node has room, and a new one of pool {name} has no such pod"
+            ));
+        }
+        let objection = |site: usize| state.wide_objection(Place::Site(site), class, Rigor::KnownDomains);
+        self.keep(
+            |site, _, _| objection(site).is_none(),
+            |this| {
+                let roles = this.offers.iter().filter_map(|(site, ..)| objection(*site));
+                let roles: BTreeMap<_, _> = roles.map(|role| (role.group, role)).collect();
+                roles.values().map(|role| this.topology(role)).collect::<Vec<_>>().join(", and ")
+            },
+        )?;
+        self.keep(
+            |site, _, _| state.may_buy_at(site),
+            |_| format!("a node of pool {name} would open a domain that upsets the topology spread of other pods"),
+        )?;
+        self.keep(|_, _, for_sale| for_sale, Self::sold_out)?;
+        let reserved = |site: usize| snapshot.market.sites[site].reservation;
+        self.keep(
+            |site, _, _| reserved(site).is_none_or(|quota| state.quotas[quota] > 0),
+            |_| format!("the capacity reservations of pool {name} that suit it are used up"),
+        )?;
+        for limit in &self.pool.limits {
+            let left = state.quotas[limit.quota];
+            self.keep(|_, offer, _| limit.charges[offer.kind] <= left, |this| {
+                let (resource, most) = (limit.resource, this.pool.source.limits.get(limit.resource));
+                let least = this.offers.iter().map(|(_, offer, _)| limit.charges[offer.kind]).min().unwrap_or(0);
+                let [most, used, least] = [most, most.saturating_sub(left), least].map(|it| quantity::format(resource, it));
+                match resource {
+                    NODES => format!("pool {name} is at its limit of {most} nodes (limits.nodes), with {used} in use or planned"),
+                    _ => format!(
+                        "pool {name} would exceed its limit of {most} {resource} (limits.{resource}): {used} in use or \
+                         planned, and the smallest type that fits has {least}"
+                    ),
+                }
+            })?;
+        }
+        self.too_few_values()
+    }
+
+    /// Drops the offers that fail a test, or says why if that is all of them.
+    fn keep(
+        &mut self,
+        test: impl Fn(usize, &Offer, bool) -> bool,
+        why: impl FnOnce(&Self) -> String,
+    ) -> Result<(), String> {
+        if !self.offers.iter().any(|(site, offer, for_sale)| test(*site, offer, *for_sale)) {
+            return Err(why(self));
+        }
+        self.offers.retain(|(site, offer, for_sale)| test(*site, offer, *for_sale));
+        Ok(())
+    }
+
+    fn keep_matching(&mut self, terms: &[NodeTerm], why: impl FnOnce(&Self) -> String) -> Result<(), String> {
+        let (market, mut cache) = (&self.state.snapshot.market, KindCache::default());
+        let (reach, sites) = (Reach { clauses: vec![terms.to_vec()], ..Reach::default() }, self.pool.sites.clone());
+        let kinds: Vec<_> =
+            market.sites[sites.clone()].iter().map(|it| market.kinds_within(it, &reach, &mut cache)).collect();
+        self.keep(|site, offer, _| kinds[site - sites.start].has(offer.kind), why)
+    }
+
+    fn require(&mut self, requirement: &Requirement) -> Result<(), String> {
+        self.keep_matching(&[NodeTerm { labels: vec![requirement.clone()], fields: Vec::new() }], |this| {
+            match this.values(&requirement.key) {
+                values if values.is_empty() => {
+                    format!("needs {requirement}; pool {} does not set that label", this.name)
+                }
+                values => format!("needs {requirement}; pool {} offers {values}", this.name),
+            }
+        })
+    }
+
+    /// The values that the remaining offers have for a label.
+    fn values(&self, key: &str) -> String {
+        let (market, catalog) = (&self.state.snapshot.market, self.pool.catalog);
+        let value = |(site, offer, _): &(usize, &'i Offer, bool)| {
+            let own = || values_of(&catalog.instance_types[offer.kind], offer.source, canonical(catalog, key)).first();
+            market.label(&market.sites[*site], key).unwrap_or_else(|| own().map(String::as_str))
+        };
+        let values: BTreeSet<_> = self.offers.iter().filter_map(value).collect();
+        let listed = values.iter().take(MOST_LISTED).copied().collect::<Vec<_>>().join(", ");
+        if values.len() > MOST_LISTED { format!("{listed} and {} more", values.len() - MOST_LISTED) } else { listed }
+    }
+
+    fn too_large(&self) -> String {
+        let (dimensions, need, name) = (&self.state.snapshot.dimensions, &self.class.requests, self.name);
+        let number = |at: usize, amount: i64| match dimensions.resources.get(at) {
+            Some(resource) => quantity::format(resource, amount.max(0)),
+            None => amount.to_string(),
+        };
+        let amount = |at: usize| match dimensions.resources.get(at) {
+            Some(&CPU) => format!("{} CPU", number(at, need[at])),
+            Some(resource) => format!("{} {resource}", number(at, need[at])),
+            None => format!("{} volumes of {} attached", need[at], dimensions.drivers[at - dimensions.resources.len()]),
+        };
+        for at in 0..need.len() {
+            let largest = self.offers.iter().map(|(_, offer, _)| offer).max_by_key(|offer| offer.room[at]);
+            if let Some(largest) = largest.filter(|largest| largest.room[at] < need[at]) {
+                let after =
+                    if largest.room[at] < self.pool.allocatable[largest.kind][at] { " after DaemonSets" } else { "" };
+                return match largest.room[at] {
+                    _ if need[at] == 0 => format!("the DaemonSets do not fit on any type in pool {name}"),
+                    0 if after.is_empty() => {
+                        format!("needs {}; no type in pool {name} that suits it has any", amount(at))
+                    }
+                    room => {
+                        format!("needs {}; the largest type in pool {name} has {}{after}", amount(at), number(at, room))
+                    }
+                };
+            }
+        }
+        let scarce = (0..need.len()).filter(|at| self.offers.iter().any(|(_, offer, _)| offer.room[*at] < need[*at]));
+        format!(
+            "needs {}; no type in pool {name} has all of that",
+            scarce.map(amount).collect::<Vec<_>>().join(" and ")
+        )
+    }
+
+    fn sold_out(&self) -> String {
+        let (input, types) = (self.state.snapshot.input, &self.pool.catalog.instance_types);
+        let closures = input.cluster.closures.values().filter(|closure| {
+            closure.applies_to(&self.pool.source.spec.node_class, input.now)
+                && self.offers.iter().any(|(_, offer, _)| closure.covers(&types[offer.kind], offer.source))
+        });
+        let said = closures.min_by_key(|closure| closure.until).map_or_else(String::new, |closure| {
+            format!(" (the cloud said \"{}\"; next try at {:.0})", closure.message, closure.until)
+        });
+        format!("every offering of pool {} that suits it is unavailable{said}", self.name)
+    }
+
+    fn too_few_values(&self) -> Result<(), String> {
+        for rule in &self.pool.min_values {
+            let at_site = self.offers.chunk_by(|a, b| a.0 == b.0).map(|offers| {
+                let values: Bits = offers.iter().flat_map(|(_, it, _)| rule.values[it.kind].iter().copied()).collect();
+                values.iter().count()
+            });
+            let (found, name, least, key) = (at_site.max().unwrap_or(0), self.name, rule.least, rule.key);
+            if found < least {
+                return Err(format!(
+                    "pool {name} asks for {least} values of {key} (minValues); the types that fit have {found}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn topology(&self, role: &Role) -> String {
+        let snapshot = self.state.snapshot;
+        let key = snapshot.groups[role.group].topology.map_or("", |topology| snapshot.topologies[topology].key);
+        let (name, pods, values) = (self.name, self.members(role), self.values(key));
+        match role.rule {
+            _ if values.is_empty() => {
+                format!("needs a node with the topology label {key}, which pool {name} does not set")
+            }
+            Rule::Spread { max_skew, min_domains } => {
+                let domains = if min_domains > 1 { format!(" with minDomains {min_domains}") } else { String::new() };
+                format!(
+                    "spreading {pods} over {key} would exceed maxSkew {max_skew}{domains} where pool {name} can launch ({values})"
+                )
+            }
+            Rule::Apart if role.obeys => {
+                format!("its anti-affinity to {pods} rules out each {key} where pool {name} can launch ({values})")
+            }
+            Rule::Apart => {
+                format!(
+                    "other pods' anti-affinity to {pods} rules out each {key} where pool {name} can launch ({values})"
+                )
+            }
+            _ => format!("must share a {key} with {pods}, and there are none where pool {name} can launch ({values})"),
+        }
+    }
+
+    fn members(&self, role: &Role) -> String {
+        let requirements: Vec<_> = match self.state.snapshot.groups[role.group].members {
+            Members::Live(_, selector) => selector.iter().flatten().collect(),
+            Members::Matching(terms) => terms.iter().flat_map(|term| term.selector.iter().flatten()).collect(),
+            Members::Clashing(port) => return format!("pods that use host port {}", port.port),
+            Members::Mounting(claim) => return format!("the other pods that mount {claim}"),
+        };
+        if requirements.is_empty() { "any pods".to_owned() } else { format!("pods with {}", all_of(requirements)) }
+    }
+}
+
+fn all_of<'r>(requirements: impl IntoIterator<Item = &'r Requirement>) -> String {
+    requirements.into_iter().map(Requirement::to_string).collect::<Vec<_>>().join(" and ")
+}
+
+fn alternatives(terms: &[NodeTerm]) -> String {
+    let term = |term: &NodeTerm| match all_of(term.labels.iter().chain(&term.fields)) {
+        text if text.is_empty() => "a match for an empty node selector term".to_owned(),
+        text => text,
+    };
+    terms.iter().take(MOST_LISTED).map(term).collect::<Vec<_>>().join(" or ")
+}

@@ -1,0 +1,231 @@
+//! Writes a new node as a NodeClaim that leaves the cloud as much choice as is safe.
+
+use std::collections::BTreeMap;
+
+use smallvec::SmallVec;
+use tenon_model::{Choice, Launch, Operator, Requirement, Resources, keys};
+
+use crate::bits::Bits;
+use crate::snapshot::amounts::fits;
+use crate::snapshot::labels::canonical;
+use crate::snapshot::market::{Offer, Pool, Purchase, Site};
+use crate::state::State;
+
+/// EC2 Fleet takes no more.
+const MOST_TYPES: usize = 60;
+/// The CRD takes no more.
+const MOST_REQUIREMENTS: usize = 100;
+/// How much dearer than the cheapest type an alternative may be.
+pub(crate) const PREMIUM: f64 = 1.3;
+
+/// The launches for the new nodes from index `first` on. Each lists types up to `premium` times its own price.
+pub(crate) fn launches(state: &State, first: usize, premium: f64) -> Vec<Launch> {
+    // Larger alternatives may only use what is left of a limit once every node has been paid for.
+    let mut spare = state.quotas.clone();
+    state.bought(first).map(|(node, purchase)| Draft::new(state, node, purchase).launch(premium, &mut spare)).collect()
+}
+
+struct Draft<'d> {
+    state: &'d State<'d>,
+    node: usize,
+    purchase: &'d Purchase,
+    pool: &'d Pool<'d>,
+    site: &'d Site<'d>,
+    fits: SmallVec<[usize; 4]>,
+    /// The topologies in which it must stay where it is.
+    pinned: SmallVec<[usize; 4]>,
+}
+
+impl<'d> Draft<'d> {
+    fn new(state: &'d State<'d>, node: usize, purchase: &'d Purchase) -> Self {
+        let (snapshot, market) = (state.snapshot, &state.snapshot.market);
+        let (mut fits, mut pinned) = (SmallVec::new(), state.frozen_topologies().collect::<SmallVec<_>>());
+        for class in state.nodes[node].seats.iter().map(|seat| &snapshot.classes[seat.class]) {
+            fits.extend((!fits.contains(&class.fit)).then_some(class.fit));
+            snapshot.topologies_of(class).for_each(|it| pinned.extend((!pinned.contains(&it)).then_some(it)));
+        }
+        Self {
+            state,
+            node,
+            purchase,
+            pool: market.pool_of(purchase.site),
+            site: &market.sites[purchase.site],
+            fits,
+            pinned,
+        }
+    }
+
+    fn launch(&self, premium: f64, spare: &mut [i64]) -> Launch {
+        let snapshot = self.state.snapshot;
+        let (kinds, varied) = self.kinds(premium, spare);
+        let listed: Bits = kinds.iter().copied().collect();
+        let (narrowed, sites) = self.sites(&listed);
+        let offers =
+            sites.iter().filter_map(|site| snapshot.market.sites[*site].offers.iter().find(|it| listed.has(it.kind)));
+        let own = snapshot.market.offer(self.purchase);
+        let expected = offers.fold(own, |best, offer| if offer.price < best.price { offer } else { best });
+
+        let types = &self.pool.catalog.instance_types;
+        let mut max_capacity = types[own.kind].capacity.clone();
+        kinds.iter().filter(|kind| **kind != own.kind).for_each(|kind| max_capacity.raise_to(&types[*kind].capacity));
+        let mut pods: Vec<_> = self.state.nodes[self.node].seats.iter().map(|seat| seat.pod).collect();
+        pods.sort_unstable();
+        let chosen = self.site.chosen.iter();
+        Launch {
+            pool: self.pool.source.name.clone(),
+            pool_generation: self.pool.source.generation,
+            requirements: self.requirements(&kinds, narrowed, varied),
+            labels: chosen.filter_map(|(key, value)| Some(((*key).to_owned(), value.clone()?))).collect(),
+            requests: self.requests(own),
+            max_capacity,
+            expected: Choice {
+                instance_type: types[expected.kind].name.clone(),
+                zone: expected.source.zone().to_owned(),
+                capacity_type: expected.source.capacity_type().to_owned(),
+                price: expected.price,
+            },
+            pods: pods.into_iter().map(|pod| snapshot.pods[pod].pod.reference()).collect(),
+            min_values_relaxed: !varied,
+        }
+    }
+
+    fn runs_on(&self, site: usize, offer: &Offer) -> bool {
+        fits(&self.state.nodes[self.node].load.used, &offer.room)
+            && self.fits.iter().all(|fit| self.state.snapshot.kinds(*fit)[site].has(offer.kind))
+    }
+
+    /// The types to list, and whether they meet `minValues`.
+    fn kinds(&self, premium: f64, spare: &mut [i64]) -> (Vec<usize>, bool) {
+        let market = &self.state.snapshot.market;
+        self.purchase.draw(spare, -1);
+        let usable = |it: &&Offer| self.runs_on(self.purchase.site, it) && market.can_afford(self.site, it.kind, spare);
+        let offers = &self.site.offers[self.purchase.offer..];
+        let (mut kinds, mut varied) = (vec![offers[0].kind], true);
+        if !self.pool.min_values.is_empty() {
+            let (needed, enough) = self.pool.vary(offers.iter().filter(usable).map(|offer| offer.kind));
+            kinds.extend(needed.into_iter().filter(|kind| *kind != offers[0].kind));
+            varied = enough;
+        }
+        let ceiling = self.purchase.price * premium;
+        for offer in offers.iter().take_while(|offer| offer.price <= ceiling).filter(usable) {
+            if kinds.len() < MOST_TYPES && !kinds.contains(&offer.kind) {
+                kinds.push(offer.kind);
+            }
+        }
+        for limit in &self.pool.limits {
+            spare[limit.quota] -= kinds.iter().map(|kind| limit.charges[*kind]).max().unwrap_or(0);
+        }
+        self.site.reservation.iter().for_each(|quota| spare[*quota] -= 1);
+        (kinds, varied)
+    }
+
+    /// The requirements that keep the node away from sites that will not do, and the sites that remain.
+    ///
+    /// Requirements can only describe a product of values, so this starts from the node's own site and adds one value
+    /// at a time for as long as the product holds no unfit site.
+    fn sites(&self, listed: &Bits) -> (Vec<Requirement>, Vec<usize>) {
+        let (snapshot, all) = (self.state.snapshot, &self.state.snapshot.market.sites);
+        let (mut fit, mut unfit) = (Vec::new(), Vec::new());
+        for at in self.pool.sites.clone().filter(|site| all[*site].chosen == self.site.chosen) {
+            let site = &all[at];
+            let count = listed.iter().filter(|kind| site.kinds.has(*kind)).count();
+            let mut offers = site.offers.iter().chain(&site.withheld).filter(|it| listed.has(it.kind)).take(count);
+            let will_do = site.reservation == self.site.reservation
+                && snapshot.same_domains(&self.pinned, at, self.purchase.site)
+                && offers.all(|offer| self.runs_on(at, offer));
+            if count > 0 {
+                if will_do || at == self.purchase.site { &mut fit } else { &mut unfit }.push(at);
+            }
+        }
+        // An `In` list cannot allow a label's absence, so such a label is either absent or left open.
+        let mut allowed: Vec<Option<Vec<Option<&str>>>> = self.site.values.iter().map(|it| Some(vec![*it])).collect();
+        let admits = |allowed: &[Option<Vec<Option<&str>>>], site: &usize| {
+            allowed
+                .iter()
+                .zip(&all[*site].values)
+                .all(|(list, value)| list.as_ref().is_none_or(|it| it.contains(value)))
+        };
+        for key in 0..allowed.len() {
+            let mut list = allowed[key].take().unwrap_or_default();
+            let in_the_way: Vec<_> =
+                unfit.iter().filter(|it| admits(&allowed, it)).map(|it| all[*it].values[key]).collect();
+            if in_the_way.is_empty() {
+                continue;
+            }
+            for value in fit.iter().map(|site| all[*site].values[key]) {
+                if value.is_some() && list[0].is_some() && !list.contains(&value) && !in_the_way.contains(&value) {
+                    list.push(value);
+                }
+            }
+            allowed[key] = Some(list);
+        }
+        fit.retain(|site| admits(&allowed, site));
+        let narrowed = self.pool.site_keys.iter().zip(allowed).filter_map(|(key, list)| Some(one_of(key, &list?)));
+        (narrowed.collect(), fit)
+    }
+
+    fn requirements(&self, kinds: &[usize], mut narrowed: Vec<Requirement>, varied: bool) -> Vec<Requirement> {
+        let (catalog, source) = (self.pool.catalog, self.pool.source);
+        narrowed.retain(|requirement| requirement.key != keys::INSTANCE_TYPE);
+        let names = kinds.iter().map(|kind| catalog.instance_types[*kind].name.as_str());
+        narrowed.push(Requirement::new(keys::INSTANCE_TYPE, Operator::In, names));
+        narrowed.extend(self.site.chosen.iter().map(|(key, value)| one_of(key, &[value.as_deref()])));
+        // The provider reads requirements, not labels, so a template label that it also sets must be among them.
+        for (key, value) in &source.labels {
+            let provided = self.pool.site_keys.contains(&key.as_str())
+                || catalog.instance_types[kinds[0]].labels.contains_key(key);
+            if provided && key != keys::INSTANCE_TYPE {
+                narrowed.retain(|requirement| requirement.key != *key);
+                narrowed.push(one_of(key, &[Some(value)]));
+            }
+        }
+
+        let mut all = Vec::new();
+        for own in &source.spec.requirements {
+            match narrowed.iter_mut().find(|narrow| narrow.key == canonical(catalog, &own.key)) {
+                Some(narrow) if narrow.operator == Operator::In => {
+                    narrow.min_values =
+                        narrow.min_values.max(own.min_values.map(|it| it.min(narrow.values.len() as u32)));
+                }
+                Some(_) => {}
+                None => all.push(own.clone()),
+            }
+        }
+        if !varied {
+            let reached = self.pool.min_values.iter().map(|rule| {
+                let values: Bits = kinds.iter().flat_map(|kind| rule.values[*kind].iter().copied()).collect();
+                (rule.key, values.iter().count().max(1) as u32)
+            });
+            let reached: BTreeMap<_, _> = reached.collect();
+            for requirement in all.iter_mut().chain(&mut narrowed) {
+                let most = reached.get(canonical(catalog, &requirement.key)).copied().unwrap_or(u32::MAX);
+                requirement.min_values = requirement.min_values.map(|least| least.min(most));
+            }
+        }
+        if all.len() + narrowed.len() > MOST_REQUIREMENTS {
+            // The list of types implies what the pool asks of a type's own labels.
+            let is_implied = |key: &str| {
+                let single =
+                    |kind: &usize| catalog.instance_types[*kind].labels.get(key).is_none_or(|it| it.len() == 1);
+                !self.pool.site_keys.contains(&key) && kinds.iter().all(single)
+            };
+            all.retain(|own| own.min_values.is_some() || !is_implied(canonical(catalog, &own.key)));
+            narrowed.retain(|narrow| !self.site.chosen.contains_key(narrow.key.as_str()));
+        }
+        all.append(&mut narrowed);
+        all
+    }
+
+    fn requests(&self, offer: &Offer) -> Resources {
+        let used = &self.state.nodes[self.node].load.used;
+        let names = self.state.snapshot.dimensions.resources.iter().enumerate();
+        let amounts =
+            names.map(|(at, name)| (*name, used[at] + self.pool.allocatable[offer.kind][at] - offer.room[at]));
+        amounts.filter(|(_, amount)| *amount > 0).collect()
+    }
+}
+
+fn one_of(key: &str, values: &[Option<&str>]) -> Requirement {
+    let operator = if values.contains(&None) { Operator::DoesNotExist } else { Operator::In };
+    Requirement::new(key, operator, values.iter().flatten().copied())
+}

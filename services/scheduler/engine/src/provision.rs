@@ -1,0 +1,91 @@
+//! Capacity for pods that have none.
+
+use rustc_hash::FxHashMap;
+use tenon_model::{Placement, Plan, Pod};
+
+use crate::snapshot::amounts::fits;
+use crate::snapshot::{Machine, Snapshot};
+use crate::state::State;
+use crate::{Input, explain, launch, seat};
+
+/// Plans a node for every pending pod, and for the pods of nodes that are leaving.
+pub fn provision(input: Input) -> Plan {
+    let snapshot = Snapshot::new(input, |pod, machine| match machine {
+        Some(machine) => machine.is_leaving() && pod.is_reschedulable() && !is_held(input, pod, machine),
+        None => pod.is_pending(),
+    });
+    let mut state = State::new(&snapshot);
+    for host in (0..snapshot.hosts.len()).filter(|host| snapshot.hosts[*host].machine.is_leaving()) {
+        state.vacate(host);
+    }
+    let (mut left, waiting): (Vec<_>, Vec<_>) =
+        keep_promises(&mut state).into_iter().partition(|pod| snapshot.pods[*pod].obstacle.is_some());
+    left.extend(seat::seat(&mut state, &waiting));
+    Plan {
+        launches: launch::launches(&state, snapshot.hosts.len(), launch::PREMIUM),
+        placements: placements(&state),
+        unschedulable: explain::explain(&state, left),
+        ..Plan::default()
+    }
+}
+
+/// Whether a pod will outstay the drain of its node.
+fn is_held(input: Input, pod: &Pod, machine: &Machine) -> bool {
+    let forced = machine.claim.is_some_and(|claim| claim.spec.termination_grace_period.is_some());
+    let mut budgets = input.cluster.pdbs.values().filter(|pdb| pdb.never_allows && pdb.covers(&pod.shape));
+    !forced
+        && pod.is_active()
+        && (pod.is_protected(input.now) || budgets.any(|pdb| pod.ready || !pdb.always_allows_unhealthy))
+}
+
+/// Seats nominated pods, then those that a claim was bought for. Returns all others.
+fn keep_promises(state: &mut State) -> Vec<usize> {
+    let snapshot = state.snapshot;
+    let mut waiting = vec![true; snapshot.pods.len()];
+    for (pod, movable) in snapshot.pods.iter().enumerate().filter(|(_, movable)| movable.host.is_none()) {
+        let nominee = movable.pod.nominated_node_name.as_deref().and_then(|name| snapshot.host_by_name.get(name));
+        let Some(&host) = nominee else { continue };
+        let id = snapshot.bare(movable.class);
+        let class = &snapshot.classes[id];
+        // Preemption may still be making room, so the node's other pods are no reason to give up on it.
+        if state.nodes[host].open && snapshot.suits(class, host) && fits(&class.requests, state.room(host)) {
+            state.seat(host, pod, id);
+            waiting[pod] = false;
+        }
+    }
+    let claims = snapshot.hosts.iter().enumerate().filter_map(|(host, it)| Some((host, it.machine.booting()?)));
+    let mut by_key = FxHashMap::default();
+    for (host, claim) in claims {
+        if by_key.is_empty() {
+            by_key.extend(snapshot.pods.iter().enumerate().map(|(pod, movable)| (&*movable.pod.key, pod)));
+        }
+        for pod in claim.planned_pods().filter_map(|key| by_key.get(key).copied()) {
+            let id = snapshot.bare(snapshot.pods[pod].class);
+            let class = &snapshot.classes[id];
+            // Spread and affinity held for the plan as a whole, and cannot be judged with half of it seated.
+            if waiting[pod]
+                && snapshot.pods[pod].obstacle.is_none()
+                && state.has_room(host, class)
+                && !state.repels(host, class)
+            {
+                state.seat(host, pod, id);
+                waiting[pod] = false;
+            }
+        }
+    }
+    (0..waiting.len()).filter(|pod| waiting[*pod]).collect()
+}
+
+fn placements(state: &State) -> Vec<Placement> {
+    let snapshot = state.snapshot;
+    let placement = |(host, node): (&crate::snapshot::Host, &crate::state::Node)| {
+        let mut pods: Vec<_> = node.seats.iter().filter(|seat| !seat.bound).map(|seat| seat.pod).collect();
+        pods.sort_unstable();
+        (!pods.is_empty()).then(|| Placement {
+            node: host.machine.node.map(|node| node.name.clone()),
+            claim: host.machine.claim.map(|claim| claim.name.clone()),
+            pods: pods.into_iter().map(|pod| snapshot.pods[pod].pod.reference()).collect(),
+        })
+    };
+    snapshot.hosts.iter().zip(&state.nodes).filter_map(placement).collect()
+}

@@ -1,0 +1,276 @@
+//! Pods that the rules cannot tell apart are one class.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+use tenon_model::{Effect, Operator, PodShape, PodTerm, Requirement, Spread, Weighted, keys};
+
+use super::Basis;
+use super::amounts::Amounts;
+use super::groups::{Group, Members, Membership, Role, Rule};
+use super::reach::Reach;
+use super::volumes::VolumeNeeds;
+use crate::interner::Interner;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Class {
+    pub requests: Amounts,
+    pub priority: i32,
+    pub fit: usize,
+    /// Its roles in groups that count by node.
+    pub local: SmallVec<[Role; 2]>,
+    /// Its roles in groups that count by a wider domain.
+    pub wide: SmallVec<[Role; 2]>,
+    pub waives_min_values: bool,
+    /// The same pods with one preference fewer.
+    pub relaxed: Option<usize>,
+}
+
+/// A reach, and how the class stands to the DaemonSets of a new node.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct FitSpec {
+    pub reach: usize,
+    pub shunned: Vec<usize>,
+    /// One DaemonSet of each list must run there.
+    pub sought: Vec<Vec<usize>>,
+}
+
+/// What pods have in common before their groups are known.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Likeness<'a> {
+    /// An index into the distinct shapes.
+    pub shape: usize,
+    pub volumes: VolumeNeeds<'a>,
+    pub movable: bool,
+    pub terminating: bool,
+}
+
+/// One step of relaxation.
+#[derive(Clone, Default)]
+struct Level {
+    reach: usize,
+    /// Each group that it obeys, and whether it insists.
+    obeyed: SmallVec<[(usize, bool); 2]>,
+    waives_min_values: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Classes<'a> {
+    pub classes: Interner<Class>,
+    pub fits: Interner<FitSpec>,
+    pub reaches: Interner<Reach<'a>>,
+    pub groups: Interner<Group<'a>>,
+    /// A key, and the reach of the nodes that count.
+    pub topologies: Interner<(&'a str, usize)>,
+    pub of_likeness: Vec<usize>,
+    pub of_daemon: Vec<usize>,
+    /// By group: whether a DaemonSet's pods are members.
+    pub has_daemons: Vec<bool>,
+}
+
+impl<'a> Classes<'a> {
+    pub fn new(basis: &Basis<'a>, shapes: &[&'a PodShape], likenesses: &[Likeness<'a>]) -> Self {
+        let mut all = Self::default();
+        let cluster = basis.input.cluster;
+        let taints =
+            cluster.pools.values().map(|it| &it.spec.taints).chain(cluster.nodes.values().map(|it| &it.taints));
+        let soft_taints = taints.flatten().any(|taint| taint.effect == Effect::PreferNoSchedule);
+        let mut rules = cluster.pools.values().flat_map(|pool| &pool.spec.requirements);
+        let may_waive = basis.input.options.best_effort_min_values && rules.any(|rule| rule.min_values.is_some());
+
+        let mut ladders = Vec::with_capacity(likenesses.len());
+        for likeness in likenesses {
+            let shape = shapes[likeness.shape];
+            let mut levels = vec![all.hard_rules(basis, shape, &likeness.volumes, likeness.movable)];
+            if likeness.movable {
+                all.add_preferences(&mut levels, shape, soft_taints, basis.input.options.ignore_preferences);
+                if may_waive {
+                    levels.insert(0, Level { waives_min_values: true, ..levels[0].clone() });
+                }
+            }
+            ladders.push(levels);
+        }
+        let none = VolumeNeeds::default();
+        let daemons: Vec<_> = basis.daemons.iter().map(|it| all.hard_rules(basis, it.shape, &none, false)).collect();
+
+        let groups = std::mem::take(&mut all.groups);
+        let membership = Membership::new(cluster, &groups);
+        let mut daemon_roles = vec![Vec::new(); groups.len()];
+        for (index, (daemon, level)) in basis.daemons.iter().zip(&daemons).enumerate() {
+            let roles = roles(&groups, &membership.of(daemon.shape, false, std::iter::empty()), level);
+            roles.iter().for_each(|role| daemon_roles[role.group].push((index, *role)));
+            // A DaemonSet's pod that does not exist yet counts towards no spread and in no wider domain.
+            let roles = roles.into_iter().filter(|it| groups[it.group].topology.is_none());
+            let local = roles.filter(|role| !matches!(role.rule, Rule::Spread { .. })).collect();
+            let (requests, fit, wide) = (daemon.requests.clone(), all.fits.intern(FitSpec::default()), SmallVec::new());
+            let class = Class { requests, priority: 0, fit, local, wide, waives_min_values: false, relaxed: None };
+            all.of_daemon.push(all.classes.intern(class));
+        }
+        for (likeness, levels) in likenesses.iter().zip(&ladders) {
+            let shape = shapes[likeness.shape];
+            let counted = membership.of(shape, likeness.terminating, likeness.volumes.shared.iter().map(|it| it.key));
+            let mut requests = basis.dimensions.requests(&shape.requests);
+            likeness
+                .volumes
+                .drivers
+                .iter()
+                .filter_map(|it| basis.dimensions.of_driver(it))
+                .for_each(|it| requests[it] += 1);
+            let mut relaxed = None;
+            for level in levels {
+                let roles = roles(&groups, &counted, level);
+                let fit = all.fits.intern(fit_spec(level.reach, &roles, &daemon_roles));
+                let (local, wide) = roles.into_iter().partition(|role| groups[role.group].topology.is_none());
+                let (requests, priority, waives_min_values) =
+                    (requests.clone(), shape.priority, level.waives_min_values);
+                relaxed = Some(all.classes.intern(Class {
+                    requests,
+                    priority,
+                    fit,
+                    local,
+                    wide,
+                    waives_min_values,
+                    relaxed,
+                }));
+            }
+            all.of_likeness.extend(relaxed);
+        }
+        all.has_daemons = daemon_roles.iter().map(|roles| roles.iter().any(|(_, role)| role.counted)).collect();
+        all.groups = groups;
+        all
+    }
+
+    /// A pod that stays where it is matters only by what it keeps away and what it has attached.
+    fn hard_rules(&mut self, basis: &Basis, shape: &'a PodShape, volumes: &VolumeNeeds<'a>, movable: bool) -> Level {
+        let mut obeyed = SmallVec::<[usize; 4]>::new();
+        for term in &shape.anti_affinity {
+            obeyed.push(self.group(Rule::Apart, Members::Matching(std::slice::from_ref(term)), &term.topology_key));
+        }
+        for claim in &volumes.shared {
+            if let Some(dimension) = basis.dimensions.of_driver(claim.driver) {
+                self.group(Rule::Attach { dimension }, Members::Mounting(claim.key), keys::HOSTNAME);
+            }
+        }
+        let mut reach = Reach::default();
+        if movable {
+            reach = Reach::of(shape);
+            reach.clauses.extend(volumes.clauses());
+            for port in &shape.host_ports {
+                obeyed.push(self.group(Rule::Apart, Members::Clashing(port), keys::HOSTNAME));
+            }
+            for term in &shape.affinity {
+                obeyed.push(self.group(Rule::Together, Members::Matching(&shape.affinity), &term.topology_key));
+            }
+            for claim in volumes.shared.iter().filter(|claim| claim.unbound) {
+                obeyed.push(self.group(Rule::Together, Members::Mounting(claim.key), keys::ZONE));
+            }
+            obeyed.extend(shape.spread.iter().filter(|spread| spread.required).map(|it| self.spread(shape, it)));
+        }
+        let obeyed = obeyed.into_iter().map(|group| (group, true)).collect();
+        Level { reach: self.reaches.intern(reach), obeyed, waives_min_values: false }
+    }
+
+    /// Adds a level for each preference, the last to be given up first.
+    fn add_preferences(&mut self, levels: &mut Vec<Level>, shape: &'a PodShape, soft_taints: bool, ignored: bool) {
+        let mut level = levels[0].clone();
+        if soft_taints {
+            level.reach = self.narrowed(level.reach, |reach| reach.avoids_soft_taints = true);
+            levels.push(level.clone());
+        }
+        if !ignored {
+            for spread in shape.spread.iter().rev().filter(|spread| !spread.required) {
+                level.obeyed.push((self.spread(shape, spread), false));
+                levels.push(level.clone());
+            }
+            // Only the heaviest remaining node preference applies at a time.
+            let plain = level.reach;
+            for term in lightest_first(&shape.preferred_node_affinity) {
+                level.reach = self.narrowed(plain, |reach| reach.clauses.push(vec![term.clone()]));
+                levels.push(level.clone());
+            }
+            let pod_terms =
+                [(Rule::Apart, &shape.preferred_anti_affinity), (Rule::Together, &shape.preferred_affinity)];
+            for (rule, terms) in pod_terms {
+                for term in lightest_first::<PodTerm>(terms) {
+                    let members = Members::Matching(std::slice::from_ref(term));
+                    level.obeyed.push((self.group(rule, members, &term.topology_key), false));
+                    levels.push(level.clone());
+                }
+            }
+        }
+        if shape.node_affinity.len() > 1 {
+            for term in shape.node_affinity.iter().rev() {
+                let reach = self.narrowed(level.reach, |reach| reach.clauses.push(vec![term.clone()]));
+                levels.push(Level { reach, ..level.clone() });
+            }
+        }
+    }
+
+    fn narrowed(&mut self, reach: usize, change: impl FnOnce(&mut Reach<'a>)) -> usize {
+        let mut reach = self.reaches[reach].clone();
+        change(&mut reach);
+        self.reaches.intern(reach)
+    }
+
+    fn group(&mut self, rule: Rule, members: Members<'a>, key: &'a str) -> usize {
+        let topology =
+            (key != keys::HOSTNAME).then(|| self.topologies.intern((key, self.reaches.intern(Reach::default()))));
+        self.groups.intern(Group { rule, members, topology, eligible: None })
+    }
+
+    fn spread(&mut self, shape: &'a PodShape, spread: &'a Spread) -> usize {
+        let mut reach = if spread.honor_node_affinity { Reach::of(shape) } else { Reach::default() };
+        reach.tolerations = spread.honor_node_taints.then_some(&shape.tolerations);
+        // A node counts only if it has the keys of all the pod's constraints.
+        let others = shape.spread.iter().filter(|other| other.required == spread.required).map(|it| &it.topology_key);
+        let others = others.filter(|key| **key != spread.topology_key && *key != keys::HOSTNAME);
+        reach.require(others.map(|key| Requirement::new::<&str>(key, Operator::Exists, [])));
+        let reach = self.reaches.intern(reach);
+        let by_node = spread.topology_key == keys::HOSTNAME;
+        self.groups.intern(Group {
+            rule: Rule::Spread { max_skew: spread.max_skew.max(1), min_domains: spread.min_domains.unwrap_or(1) },
+            members: Members::Live(&shape.namespace, &spread.selector),
+            topology: (!by_node).then(|| self.topologies.intern((&spread.topology_key, reach))),
+            eligible: by_node.then_some(reach),
+        })
+    }
+}
+
+fn lightest_first<T>(terms: &[Weighted<T>]) -> impl Iterator<Item = &T> {
+    let mut terms: Vec<_> = terms.iter().collect();
+    terms.sort_by_key(|term| Reverse(term.weight));
+    terms.into_iter().rev().map(|weighted| &weighted.term)
+}
+
+fn roles(groups: &[Group], counted: &[usize], level: &Level) -> Vec<Role> {
+    let mut ids: Vec<_> = counted.iter().copied().chain(level.obeyed.iter().map(|(group, _)| *group)).collect();
+    ids.sort_unstable();
+    ids.dedup();
+    let role = |group: usize| Role {
+        group,
+        rule: groups[group].rule,
+        counted: counted.contains(&group),
+        obeys: level.obeyed.iter().any(|(own, _)| *own == group),
+        insists: level.obeyed.contains(&(group, true)),
+    };
+    ids.into_iter().map(role).collect()
+}
+
+fn fit_spec(reach: usize, roles: &[Role], daemon_roles: &[Vec<(usize, Role)>]) -> FitSpec {
+    let mut spec = FitSpec { reach, ..FitSpec::default() };
+    for role in roles {
+        let daemons = daemon_roles[role.group].iter();
+        match role.rule {
+            Rule::Apart => {
+                let clashing = daemons.filter(|(_, it)| (role.obeys && it.counted) || (role.counted && it.insists));
+                spec.shunned.extend(clashing.map(|(daemon, _)| daemon));
+            }
+            Rule::Together if role.obeys => {
+                let members: Vec<_> = daemons.filter(|(_, it)| it.counted).map(|(daemon, _)| *daemon).collect();
+                spec.sought.extend((!members.is_empty()).then_some(members));
+            }
+            _ => {}
+        }
+    }
+    spec
+}

@@ -1,0 +1,232 @@
+//! What can be bought: pools, their sites, and the offers at each site.
+//!
+//! A new node is a site and an instance type. The site settles every label that is not simply a property of the type:
+//! the pool, zone, capacity type, labels that the pool leaves open, and any label that is a topology key. So a site
+//! lies in exactly one domain of each topology, and what a pod accepts at a site is a bitset of types.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tenon_model::{Catalog, NodePool, Offering, Requirement};
+
+use super::amounts::{Amounts, fits};
+use super::labels::{UNNAMED, canonical};
+use super::reach::Reach;
+use crate::bits::Bits;
+
+#[derive(Debug, Default)]
+pub(crate) struct Market<'a> {
+    /// Those that can launch, the heaviest first.
+    pub pools: Vec<Pool<'a>>,
+    /// The others, each with the cause.
+    pub idle_pools: Vec<(&'a NodePool, String)>,
+    /// In the order of their pools.
+    pub sites: Vec<Site<'a>>,
+    /// What is left of each limit and each reservation.
+    pub quotas: Vec<i64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Pool<'a> {
+    pub source: &'a NodePool,
+    pub catalog: &'a Catalog,
+    pub sites: std::ops::Range<usize>,
+    /// The labels that its sites settle and the provider sets.
+    pub site_keys: Vec<&'a str>,
+    pub limits: Vec<Limit<'a>>,
+    pub min_values: Vec<MinValues<'a>>,
+    /// By type.
+    pub allocatable: Vec<Amounts>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Limit<'a> {
+    pub resource: &'a str,
+    pub quota: usize,
+    /// By type.
+    pub charges: Vec<i64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct MinValues<'a> {
+    pub key: &'a str,
+    pub least: usize,
+    /// By type, as indices.
+    pub values: Vec<SmallVec<[usize; 2]>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Site<'a> {
+    pub pool: usize,
+    /// For each of the pool's `site_keys`.
+    pub values: Vec<Option<&'a str>>,
+    /// The values that Tenon picks for labels that the pool leaves open.
+    pub chosen: BTreeMap<&'a str, Option<String>>,
+    /// The labels that all of the pool's nodes have.
+    pub fixed: BTreeMap<String, String>,
+    /// The quota of the reservation that it draws on.
+    pub reservation: Option<usize>,
+    /// What can be launched now, the cheapest first.
+    pub offers: Vec<Offer<'a>>,
+    /// What is sold out or closed, or too small for its DaemonSets.
+    pub withheld: Vec<Offer<'a>>,
+    /// The types of both lists.
+    pub kinds: Bits,
+    /// For each DaemonSet, the types on which it runs.
+    pub daemons: Vec<Bits>,
+    /// The most room that any offer has, in each dimension.
+    pub most_room: Amounts,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Offer<'a> {
+    /// The type's index in the catalogue.
+    pub kind: usize,
+    pub price: f64,
+    /// Allocatable, less DaemonSets.
+    pub room: Amounts,
+    pub source: &'a Offering,
+}
+
+/// What a new node takes from quotas: each quota with an amount.
+pub(crate) type Charge = SmallVec<[(usize, i64); 2]>;
+
+/// The offer that a new node is bought as.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Purchase {
+    pub site: usize,
+    pub offer: usize,
+    pub price: f64,
+    pub charge: Charge,
+}
+
+impl Purchase {
+    /// Takes its charge from `quotas`, or with `times` of -1 gives it back.
+    pub fn draw(&self, quotas: &mut [i64], times: i64) {
+        self.charge.iter().for_each(|(quota, amount)| quotas[*quota] -= amount * times);
+    }
+
+    pub fn is_within(&self, quotas: &[i64]) -> bool {
+        self.charge.iter().all(|(quota, amount)| *amount <= quotas[*quota])
+    }
+}
+
+/// What a new node must hold, and what it may take.
+#[derive(Clone, Copy)]
+pub(crate) struct Order<'o> {
+    pub need: &'o [i64],
+    pub quotas: &'o [i64],
+    pub waives_min_values: bool,
+}
+
+/// Remembers which types of a pool meet a requirement.
+pub(crate) type KindCache = FxHashMap<(usize, Requirement), Bits>;
+
+impl<'a> Market<'a> {
+    pub fn pool_of(&self, site: usize) -> &Pool<'a> {
+        &self.pools[self.sites[site].pool]
+    }
+
+    pub fn weight(&self, site: usize) -> i32 {
+        self.pool_of(site).source.weight
+    }
+
+    pub fn offer(&self, purchase: &Purchase) -> &Offer<'a> {
+        &self.sites[purchase.site].offers[purchase.offer]
+    }
+
+    /// The value of a label at a site; `None` if it depends on the type.
+    pub fn label<'s>(&'s self, site: &'s Site, key: &str) -> Option<Option<&'s str>> {
+        let pool = &self.pools[site.pool];
+        let stable = canonical(pool.catalog, key);
+        let fixed = site.fixed.get(key).or_else(|| site.fixed.get(stable)).map(|value| Some(value.as_str()));
+        let provided = || pool.site_keys.iter().position(|own| *own == stable).map(|index| site.values[index]);
+        fixed.or_else(provided).or_else(|| site.chosen.get(stable).map(Option::as_deref))
+    }
+
+    /// The types at a site whose nodes are within `reach`.
+    pub fn kinds_within(&self, site: &Site, reach: &Reach, cache: &mut KindCache) -> Bits {
+        let pool = &self.pools[site.pool];
+        if pool.source.spec.taints.iter().any(|taint| reach.is_barred_by(taint)) {
+            return Bits::default();
+        }
+        let mut kinds = site.kinds.clone();
+        for terms in &reach.clauses {
+            let mut any = Bits::default();
+            for term in terms.iter().filter(|term| !(term.labels.is_empty() && term.fields.is_empty())) {
+                let settled = |it: &Requirement| self.label(site, &it.key).is_none_or(|value| it.allows(value));
+                if !term.fields.iter().all(|field| field.allows(Some(UNNAMED))) || !term.labels.iter().all(settled) {
+                    continue;
+                }
+                let mut all = kinds.clone();
+                for requirement in term.labels.iter().filter(|it| self.label(site, &it.key).is_none()) {
+                    let known = cache.entry((site.pool, requirement.clone()));
+                    all.intersect(known.or_insert_with(|| pool.kinds_meeting(requirement)));
+                }
+                any.unite(&all);
+            }
+            kinds = any;
+        }
+        kinds
+    }
+
+    pub fn can_afford(&self, site: &Site, kind: usize, quotas: &[i64]) -> bool {
+        site.reservation.is_none_or(|quota| quotas[quota] > 0)
+            && self.pools[site.pool].limits.iter().all(|limit| limit.charges[kind] <= quotas[limit.quota])
+    }
+
+    /// The cheapest way to fill an order at a site with a type that `accepts`, if it costs less than `ceiling`.
+    pub fn cheapest(&self, at: usize, order: Order, ceiling: f64, accepts: impl Fn(usize) -> bool) -> Option<Purchase> {
+        let (site, pool) = (&self.sites[at], self.pool_of(at));
+        if !fits(order.need, &site.most_room) {
+            return None;
+        }
+        let suits =
+            |it: &Offer| fits(order.need, &it.room) && accepts(it.kind) && self.can_afford(site, it.kind, order.quotas);
+        let offer = site.offers.iter().take_while(|offer| offer.price < ceiling).position(suits)?;
+        let mut listed: SmallVec<[usize; 8]> = SmallVec::from_elem(site.offers[offer].kind, 1);
+        if !pool.min_values.is_empty() && !order.waives_min_values && site.reservation.is_none() {
+            let (varied, enough) = pool.vary(site.offers[offer..].iter().filter(|it| suits(it)).map(|it| it.kind));
+            listed = enough.then_some(varied)?;
+        }
+        let most = |limit: &Limit| listed.iter().map(|kind| limit.charges[*kind]).max().unwrap_or(0);
+        let limits = pool.limits.iter().map(|limit| (limit.quota, most(limit)));
+        let charge = limits.chain(site.reservation.map(|quota| (quota, 1))).collect();
+        Some(Purchase { site: at, offer, price: site.offers[offer].price, charge })
+    }
+}
+
+impl Pool<'_> {
+    fn kinds_meeting(&self, requirement: &Requirement) -> Bits {
+        let key = canonical(self.catalog, &requirement.key);
+        let kinds = self.catalog.instance_types.iter().enumerate();
+        let meeting = kinds.filter(|(_, kind)| {
+            requirement.allows(kind.labels.get(key).and_then(|values| values.first()).map(String::as_str))
+        });
+        meeting.map(|(index, _)| index).collect()
+    }
+
+    /// Those of `kinds` that bring `minValues` closer, and whether they are enough.
+    pub fn vary(&self, kinds: impl Iterator<Item = usize>) -> (SmallVec<[usize; 8]>, bool) {
+        let mut seen = vec![(Bits::default(), 0); self.min_values.len()];
+        let mut listed = SmallVec::new();
+        for kind in kinds {
+            let mut helps = listed.is_empty();
+            for (rule, (values, count)) in self.min_values.iter().zip(&mut seen) {
+                for value in &rule.values[kind] {
+                    if *count < rule.least && !values.has(*value) {
+                        values.insert(*value);
+                        *count += 1;
+                        helps = true;
+                    }
+                }
+            }
+            listed.extend(helps.then_some(kind));
+            if self.min_values.iter().zip(&seen).all(|(rule, (_, count))| *count >= rule.least) {
+                return (listed, true);
+            }
+        }
+        (listed, false)
+    }
+}

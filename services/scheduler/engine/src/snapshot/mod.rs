@@ -1,0 +1,277 @@
+//! The input, compiled once into numbers, bitsets and classes. It never changes: trials happen on a
+//! [`State`](crate::state::State).
+
+pub(crate) mod amounts;
+mod classes;
+pub(crate) mod groups;
+mod hosts;
+pub(crate) mod labels;
+pub(crate) mod market;
+mod pools;
+pub(crate) mod reach;
+mod volumes;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+use tenon_model::{CPU, MEMORY, PODS, Pod, PodShape, keys};
+
+use self::amounts::{Amounts, Dimensions};
+pub(crate) use self::classes::Class;
+use self::classes::{Classes, FitSpec, Likeness};
+use self::groups::{Group, Topology};
+pub(crate) use self::hosts::{Host, Machine};
+use self::labels::Vocabulary;
+use self::market::{KindCache, Market};
+use self::reach::Reach;
+use self::volumes::{SeenLimits, Volumes};
+use crate::Input;
+use crate::bits::Bits;
+use crate::interner::Interner;
+
+pub(crate) struct Snapshot<'a> {
+    pub input: Input<'a>,
+    pub dimensions: Dimensions<'a>,
+    pub market: Market<'a>,
+    /// The running ones first.
+    pub hosts: Vec<Host<'a>>,
+    pub host_by_name: FxHashMap<&'a str, usize>,
+    /// The pods that may be given a seat, in the order of their keys.
+    pub pods: Vec<MovablePod<'a>>,
+    /// The host and class of each pod that stays where it is.
+    pub residents: Vec<(usize, usize)>,
+    /// The host and class of each DaemonSet pod that is yet to come.
+    pub awaited: Vec<(usize, usize)>,
+    pub classes: Vec<Class>,
+    pub groups: Vec<Group<'a>>,
+    /// By group: whether a DaemonSet's pods are members.
+    pub has_daemons: Vec<bool>,
+    pub topologies: Vec<Topology<'a>>,
+    pub reaches: Vec<Reach<'a>>,
+    pub fits: Vec<FitSpec>,
+    // Worked out on first use, since most pods of a large cluster are never moved.
+    hosts_by_reach: Vec<OnceLock<Bits>>,
+    kinds_by_fit: Vec<OnceLock<Vec<Bits>>>,
+}
+
+pub(crate) struct MovablePod<'a> {
+    pub pod: &'a Pod,
+    /// With all of its preferences.
+    pub class: usize,
+    /// Where it is bound.
+    pub host: Option<usize>,
+    /// Why no node can run it, whatever is launched.
+    pub obstacle: Option<String>,
+}
+
+/// What the parts of a snapshot are compiled from.
+struct Basis<'a> {
+    input: Input<'a>,
+    vocabulary: Vocabulary<'a>,
+    dimensions: Dimensions<'a>,
+    daemons: Vec<Daemon<'a>>,
+    seen_limits: SeenLimits<'a>,
+}
+
+struct Daemon<'a> {
+    shape: &'a PodShape,
+    reach: Reach<'a>,
+    requests: Amounts,
+}
+
+/// The pods that matter, sorted into likenesses.
+#[derive(Default)]
+struct Census<'a> {
+    shapes: Vec<&'a PodShape>,
+    likenesses: Interner<Likeness<'a>>,
+    /// With a likeness in place of the class.
+    pods: Vec<MovablePod<'a>>,
+    residents: Vec<(usize, usize)>,
+    /// By DaemonSet: the hosts that run its pod, and the newest of those pods.
+    daemons: Vec<(Bits, Option<&'a Pod>)>,
+}
+
+impl<'a> Snapshot<'a> {
+    /// `is_movable` picks the pods that trials may seat, given the machine that each is bound to.
+    pub fn new(input: Input<'a>, is_movable: impl Fn(&Pod, Option<&Machine>) -> bool) -> Self {
+        let machines = Machine::all(input.cluster);
+        let named = machines.iter().enumerate().filter(|(_, machine)| machine.node.is_some());
+        let host_by_name: FxHashMap<_, _> = named.map(|(index, machine)| (machine.name(), index)).collect();
+        let mut census = Census::new(input, &machines, &host_by_name, is_movable);
+        let basis = Basis::new(input, &census);
+
+        let hosts = Host::all(&basis, &machines);
+        let staying = hosts.iter().filter(|host| !host.machine.is_leaving());
+        let promised: Vec<_> = staying.flat_map(|host| host.outlook.reservations.iter().copied()).collect();
+        let market = Market::new(&basis, &promised);
+        let classes = Classes::new(&basis, &census.shapes, &census.likenesses);
+        census.pods.iter_mut().for_each(|pod| pod.class = classes.of_likeness[pod.class]);
+        census.residents.iter_mut().for_each(|(_, class)| *class = classes.of_likeness[*class]);
+
+        let mut awaited = Vec::new();
+        for ((daemon, (running, _)), class) in basis.daemons.iter().zip(&census.daemons).zip(&classes.of_daemon) {
+            let lacking =
+                (0..hosts.len()).filter(|host| !running.has(*host) && hosts[*host].may_be_within(&daemon.reach));
+            awaited.extend(lacking.map(|host| (host, *class)));
+        }
+        let mut cache = KindCache::default();
+        let topology =
+            |(key, reach): &(&'a str, usize)| Topology::new(key, &classes.reaches[*reach], &hosts, &market, &mut cache);
+        Self {
+            input,
+            topologies: classes.topologies.iter().map(topology).collect(),
+            dimensions: basis.dimensions,
+            market,
+            hosts,
+            host_by_name,
+            pods: census.pods,
+            residents: census.residents,
+            awaited,
+            hosts_by_reach: vec![OnceLock::new(); classes.reaches.len()],
+            kinds_by_fit: vec![OnceLock::new(); classes.fits.len()],
+            classes: classes.classes.into_values(),
+            groups: classes.groups.into_values(),
+            has_daemons: classes.has_daemons,
+            reaches: classes.reaches.into_values(),
+            fits: classes.fits.into_values(),
+        }
+    }
+
+    pub fn hosts_within(&self, reach: usize) -> &Bits {
+        let within =
+            || (0..self.hosts.len()).filter(|host| self.hosts[*host].is_within(&self.reaches[reach])).collect();
+        self.hosts_by_reach[reach].get_or_init(within)
+    }
+
+    /// Whether a host's labels and taints suit a class.
+    pub fn suits(&self, class: &Class, host: usize) -> bool {
+        self.hosts_within(self.fits[class.fit].reach).has(host)
+    }
+
+    /// By site, the types whose labels, taints and DaemonSets suit a fit.
+    pub fn kinds(&self, fit: usize) -> &[Bits] {
+        self.kinds_by_fit[fit].get_or_init(|| {
+            let (spec, mut cache) = (&self.fits[fit], KindCache::default());
+            let at = |site: &market::Site| {
+                let mut kinds = self.market.kinds_within(site, &self.reaches[spec.reach], &mut cache);
+                spec.shunned.iter().for_each(|daemon| kinds.subtract(&site.daemons[*daemon]));
+                for daemons in &spec.sought {
+                    kinds.intersect(&daemons.iter().flat_map(|daemon| site.daemons[*daemon].iter()).collect());
+                }
+                kinds
+            };
+            self.market.sites.iter().map(at).collect()
+        })
+    }
+
+    /// A class and its ever more relaxed forms.
+    pub fn levels(&self, class: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(class), |class| self.classes[*class].relaxed)
+    }
+
+    /// A class without any preference.
+    pub fn bare(&self, class: usize) -> usize {
+        self.levels(class).last().unwrap_or(class)
+    }
+
+    /// The topologies in which a class counts or is counted.
+    pub fn topologies_of(&self, class: &Class) -> impl Iterator<Item = usize> {
+        class.wide.iter().filter_map(|role| self.groups[role.group].topology)
+    }
+
+    /// Whether two sites lie in the same domain of each of `topologies`.
+    pub fn same_domains(&self, topologies: &[usize], a: usize, b: usize) -> bool {
+        topologies.iter().map(|topology| &self.topologies[*topology].of_site).all(|domains| domains[a] == domains[b])
+    }
+}
+
+impl<'a> Census<'a> {
+    fn new(
+        input: Input<'a>,
+        machines: &[Machine],
+        host_by_name: &FxHashMap<&str, usize>,
+        is_movable: impl Fn(&Pod, Option<&Machine>) -> bool,
+    ) -> Self {
+        let cluster = input.cluster;
+        let mut present = Vec::with_capacity(cluster.pods.len());
+        for pod in cluster.pods.values().filter(|pod| !pod.terminal) {
+            let host = pod.node_name.as_deref().and_then(|name| host_by_name.get(name)).copied();
+            let movable = is_movable(pod, host.map(|host| &machines[host]));
+            if movable || host.is_some() {
+                present.push((&**pod, host, movable));
+            }
+        }
+        let volumes = Volumes::new(cluster, present.iter().map(|(pod, ..)| *pod));
+        let sets = cluster.daemon_sets.keys().enumerate();
+        let sets: FxHashMap<_, _> = sets.filter_map(|(index, key)| Some((key.split_once('/')?, index))).collect();
+
+        let mut census = Self { daemons: vec![Default::default(); cluster.daemon_sets.len()], ..Self::default() };
+        let mut shapes = FxHashMap::default();
+        for (pod, host, movable) in present {
+            let (shape, set) = *shapes.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| {
+                census.shapes.push(&pod.shape);
+                let owner = pod.shape.owner.as_ref().filter(|owner| owner.kind == "DaemonSet");
+                let set = owner.and_then(|owner| sets.get(&(pod.shape.namespace.as_str(), owner.name.as_str())));
+                (census.shapes.len() - 1, set.copied())
+            });
+            let (volumes, mut obstacle) = volumes.needs(pod);
+            let terminating = pod.deleted.is_some() && !movable;
+            let class = census.likenesses.intern(Likeness { shape, volumes, movable, terminating });
+            if movable {
+                if pod.shape.resource_claims {
+                    obstacle = Some("it has dynamic resource (DRA) claims, which are not supported".to_owned());
+                }
+                census.pods.push(MovablePod { pod, class, host, obstacle });
+            } else if let Some(host) = host {
+                census.residents.push((host, class));
+                if let Some((running, newest)) = set.map(|set| &mut census.daemons[set]) {
+                    running.insert(host);
+                    *newest = newest.filter(|newest| newest.created >= pod.created).or(Some(pod));
+                }
+            }
+        }
+        census
+    }
+}
+
+impl<'a> Basis<'a> {
+    fn new(input: Input<'a>, census: &Census<'a>) -> Self {
+        let cluster = input.cluster;
+        let (mut vocabulary, mut resources, mut drivers) = (Vocabulary::default(), BTreeSet::new(), BTreeSet::new());
+        for likeness in census.likenesses.iter() {
+            let shape = census.shapes[likeness.shape];
+            if !likeness.movable {
+                shape.anti_affinity.iter().for_each(|term| vocabulary.add_topology_key(&term.topology_key));
+                continue;
+            }
+            vocabulary.add_shape(shape);
+            vocabulary.add_terms(likeness.volumes.topology.iter().copied().flatten());
+            if likeness.volumes.shared.iter().any(|claim| claim.unbound) {
+                vocabulary.add_topology_key(keys::ZONE);
+            }
+            resources.extend(shape.requests.iter().map(|(name, _)| name));
+            drivers.extend(likeness.volumes.drivers.iter().copied());
+        }
+        // Admission may change what a DaemonSet's pods ask for, so a live pod is a better guide than the template.
+        let sets = cluster.daemon_sets.values().zip(&census.daemons);
+        let sets: Vec<_> =
+            sets.map(|(set, (_, live))| (&*set.shape, &live.map_or(&set.shape, |it| &it.shape).requests)).collect();
+        for (shape, requests) in &sets {
+            vocabulary.add_shape(shape);
+            resources.extend(requests.iter().map(|(name, _)| name));
+        }
+        let reported = cluster.csi_nodes.values().chain(cluster.learnt_limits.values()).map(|it| &it.limits);
+        let declared = input.catalogs.values().flat_map(|it| &it.instance_types).map(|kind| &kind.attach_limits);
+        let limits = reported.chain(declared);
+        drivers.retain(|driver| limits.clone().any(|limits| limits.contains_key(*driver)));
+
+        let usual = [CPU, MEMORY, PODS];
+        let resources = usual.into_iter().chain(resources.into_iter().filter(|name| !usual.contains(name))).collect();
+        let dimensions = Dimensions { resources, drivers: drivers.into_iter().collect() };
+        let daemon =
+            |(shape, requests)| Daemon { shape, reach: Reach::of(shape), requests: dimensions.requests(requests) };
+        let daemons = sets.into_iter().map(daemon).collect();
+        Self { input, vocabulary, dimensions, daemons, seen_limits: SeenLimits::new(cluster) }
+    }
+}

@@ -1,0 +1,248 @@
+//! Turns pools and catalogues into a [`Market`].
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+use tenon_model::conditions::READY;
+use tenon_model::{Catalog, Conditions, NODES, NodePool, Offering, Operator, Requirement, Status, keys};
+
+use super::Basis;
+use super::amounts::{PLENTY, add};
+use super::labels::{EVENTUAL, canonical, combinations, values_of};
+use super::market::{KindCache, Limit, Market, MinValues, Offer, Pool, Site};
+use crate::Input;
+use crate::interner::Interner;
+
+/// How many combinations of values are tried for the labels that one pool, or one type, leaves open.
+pub(super) const MOST_COMBINATIONS: usize = 2048;
+
+impl<'a> Market<'a> {
+    /// `promised` names a reservation once for each claim that is about to draw on it.
+    pub(super) fn new(basis: &Basis<'a>, promised: &[&str]) -> Self {
+        let mut pools: Vec<_> = basis.input.cluster.pools.values().collect();
+        pools.sort_by_key(|pool| Reverse(pool.weight));
+        let (mut market, mut reservations) = (Self::default(), FxHashMap::default());
+        for pool in pools {
+            match catalog_of(basis.input, pool) {
+                Ok(catalog) => market.add_pool(basis, pool, catalog, &mut reservations),
+                Err(cause) => market.idle_pools.push((pool, cause)),
+            }
+        }
+        promised.iter().filter_map(|id| reservations.get(id)).for_each(|quota| market.quotas[*quota] -= 1);
+        market
+    }
+
+    fn add_pool(
+        &mut self,
+        basis: &Basis<'a>,
+        source: &'a NodePool,
+        catalog: &'a Catalog,
+        reservations: &mut FxHashMap<&'a str, usize>,
+    ) {
+        let (provided, site_keys) = provider_keys(basis, catalog);
+        let mut rules = BTreeMap::<_, Vec<_>>::new();
+        for requirement in &source.spec.requirements {
+            rules.entry(canonical(catalog, &requirement.key)).or_default().push(requirement);
+        }
+        let fixed = fixed_labels(source);
+        let (mut open_keys, mut choices, mut filters) = (Vec::new(), Vec::new(), Vec::new());
+        let mut possible = true;
+        for (key, rules) in &rules {
+            if let Some(value) = fixed.get(*key) {
+                possible &= rules.iter().all(|rule| rule.allows(Some(value)));
+            } else if provided.contains(key) {
+                filters.extend(rules.iter().map(|rule| Requirement { key: (*key).to_owned(), ..(*rule).clone() }));
+            } else {
+                open_keys.push(*key);
+                choices.push(basis.vocabulary.choices(key, rules));
+            }
+        }
+        // A template label must agree with the machine's own, where it has one.
+        let implied = fixed.iter().filter(|(key, _)| provided.contains(key.as_str()));
+        filters.extend(implied.map(|(key, value)| Requirement::new(key, Operator::In, [value])));
+
+        let room = |kind: &tenon_model::InstanceType| {
+            basis.dimensions.room(&kind.allocatable, &basis.seen_limits.of(&kind.name, Some(&kind.attach_limits)))
+        };
+        let limits = self.limits(basis.input, source, catalog);
+        self.pools.push(Pool {
+            source,
+            catalog,
+            sites: self.sites.len()..self.sites.len(),
+            site_keys,
+            limits,
+            min_values: rules.iter().filter_map(|(key, rules)| min_values(catalog, key, rules, &provided)).collect(),
+            allocatable: catalog.instance_types.iter().map(room).collect(),
+        });
+        if !possible {
+            return;
+        }
+        let bare = self.bare_sites(basis.input, &filters, &fixed, reservations);
+        let mut cache = KindCache::default();
+        for values in combinations(&choices, MOST_COMBINATIONS) {
+            for site in &bare {
+                let chosen = open_keys.iter().copied().zip(values.iter().cloned()).collect();
+                let mut site = Site { chosen, fixed: fixed.clone(), ..site.clone() };
+                self.make_room_for_daemons(basis, &mut site, &mut cache);
+                self.sites.push(site);
+            }
+        }
+        let last = self.pools.len() - 1;
+        self.pools[last].sites.end = self.sites.len();
+    }
+
+    fn limits(&mut self, input: Input, pool: &'a NodePool, catalog: &Catalog) -> Vec<Limit<'a>> {
+        let usage = if pool.limits.is_empty() { Default::default() } else { input.cluster.usage(&pool.name) };
+        let limit = |(resource, most): (&'a str, i64)| {
+            self.quotas.push(most.saturating_sub(usage.get(resource)));
+            let kinds = catalog.instance_types.iter();
+            let charges =
+                kinds.map(|it| if resource == NODES { 1 } else { it.capacity.get(resource).clamp(0, PLENTY) });
+            Limit { resource, quota: self.quotas.len() - 1, charges: charges.collect() }
+        };
+        pool.limits.iter().map(limit).collect()
+    }
+
+    /// The newest pool's offerings, grouped by the labels that the provider sets.
+    fn bare_sites(
+        &mut self,
+        input: Input,
+        filters: &[Requirement],
+        fixed: &BTreeMap<String, String>,
+        reservations: &mut FxHashMap<&'a str, usize>,
+    ) -> Vec<Site<'a>> {
+        let index = self.pools.len() - 1;
+        let pool = &self.pools[index];
+        let closures = input.cluster.closures.values();
+        let closures: Vec<_> = closures.filter(|it| it.applies_to(&pool.source.spec.node_class, input.now)).collect();
+        let (mut places, mut sites) = (Interner::default(), Vec::<Site>::new());
+        for (kind, machine) in pool.catalog.instance_types.iter().enumerate() {
+            for source in &machine.offerings {
+                if !machine.can_meet(source, filters, |key| !fixed.contains_key(key)) {
+                    continue;
+                }
+                let options = |key: &&str| -> SmallVec<[Option<&'a str>; 2]> {
+                    let allowed = |value: &&String| filters.iter().all(|it| it.key != *key || it.allows(Some(value)));
+                    match values_of(machine, source, key) {
+                        [] => smallvec![None],
+                        values => values.iter().filter(allowed).map(|value| Some(value.as_str())).collect(),
+                    }
+                };
+                let options: SmallVec<[_; 4]> = pool.site_keys.iter().map(options).collect();
+                let reservation = source.reservation.as_ref().map(|reservation| {
+                    *reservations.entry(&reservation.id).or_insert_with(|| {
+                        self.quotas.push(reservation.remaining.into());
+                        self.quotas.len() - 1
+                    })
+                });
+                let open = is_for_sale(source) && !closures.iter().any(|closure| closure.covers(machine, source));
+                for values in combinations(&options, MOST_COMBINATIONS) {
+                    let at = places.intern((values, reservation));
+                    if at == sites.len() {
+                        sites.push(Site { pool: index, values: places[at].0.clone(), reservation, ..Site::default() });
+                    }
+                    let site = &mut sites[at];
+                    let offer = Offer { kind, price: source.price, room: pool.allocatable[kind].clone(), source };
+                    if open { &mut site.offers } else { &mut site.withheld }.push(offer);
+                    site.kinds.insert(kind);
+                }
+            }
+        }
+        sites.iter_mut().for_each(|site| site.offers.sort_by(|a, b| a.price.total_cmp(&b.price)));
+        sites
+    }
+
+    fn make_room_for_daemons(&self, basis: &Basis, site: &mut Site, cache: &mut KindCache) {
+        site.daemons = basis.daemons.iter().map(|daemon| self.kinds_within(site, &daemon.reach, cache)).collect();
+        for offer in site.offers.iter_mut().chain(&mut site.withheld) {
+            for (daemon, _) in basis.daemons.iter().zip(&site.daemons).filter(|(_, kinds)| kinds.has(offer.kind)) {
+                add(&mut offer.room, &daemon.requests, -1);
+            }
+        }
+        site.withheld.extend(site.offers.extract_if(.., |offer| offer.room.iter().any(|room| *room < 0)));
+        site.most_room = basis.dimensions.zero();
+        for offer in &site.offers {
+            site.most_room.iter_mut().zip(&offer.room).for_each(|(most, room)| *most = (*most).max(*room));
+        }
+    }
+}
+
+fn is_for_sale(offering: &Offering) -> bool {
+    offering.available && offering.price.is_finite() && offering.price >= 0.0
+}
+
+/// The pool's catalogue, or why the pool launches nothing.
+fn catalog_of<'a>(input: Input<'a>, pool: &NodePool) -> Result<&'a Catalog, String> {
+    let class = &pool.spec.node_class;
+    let detail = |conditions: &Conditions| match conditions.get(READY) {
+        Some(ready) if !ready.message.is_empty() => format!(" ({})", ready.message),
+        _ => String::new(),
+    };
+    if pool.deleted.is_some() {
+        return Err("is being deleted".to_owned());
+    }
+    if let Some(cause) = &pool.invalid {
+        return Err(format!("is invalid ({cause})"));
+    }
+    if pool.replicas.is_some() {
+        return Err("is static (it sets replicas)".to_owned());
+    }
+    match input.cluster.node_classes.get(&class.key()) {
+        Some(found) if found.deleted.is_some() => return Err(format!("uses {class}, which is being deleted")),
+        Some(found) if !found.conditions.is_true(READY) => {
+            return Err(format!("uses {class}, which is not Ready{}", detail(&found.conditions)));
+        }
+        _ => {}
+    }
+    if pool.status.conditions.get(READY).is_some_and(|ready| ready.status == Status::False) {
+        return Err(format!("is not Ready{}", detail(&pool.status.conditions)));
+    }
+    let catalog = input.catalogs.get(class).map(|catalog| &**catalog);
+    catalog.ok_or_else(|| format!("uses {class}, for which no provider has given instance types"))
+}
+
+fn fixed_labels(pool: &NodePool) -> BTreeMap<String, String> {
+    let mut labels = pool.labels.clone();
+    labels.extend(EVENTUAL.map(|(key, value)| (key.to_owned(), value.to_owned())));
+    labels.insert(keys::NODE_POOL.to_owned(), pool.name.to_string());
+    labels.insert(pool.spec.node_class.label_key(), pool.spec.node_class.name.clone());
+    labels
+}
+
+/// All labels that the provider decides, and those among them that a site must settle.
+fn provider_keys<'a>(basis: &Basis<'a>, catalog: &'a Catalog) -> (BTreeSet<&'a str>, Vec<&'a str>) {
+    let stable = |key: &&'a str| canonical(catalog, key);
+    let wanted: BTreeSet<_> = basis.vocabulary.wanted.keys().map(stable).collect();
+    let topology: BTreeSet<_> = basis.vocabulary.topology_keys.iter().map(stable).collect();
+    let mut provided: BTreeSet<_> = catalog.well_known_labels.iter().map(String::as_str).collect();
+    let mut site_keys = BTreeSet::new();
+    for kind in &catalog.instance_types {
+        site_keys.extend(kind.offerings.iter().flat_map(|offering| offering.labels.keys()).map(String::as_str));
+        for (key, values) in &kind.labels {
+            provided.insert(key);
+            if topology.contains(key.as_str()) || (values.len() > 1 && wanted.contains(key.as_str())) {
+                site_keys.insert(key);
+            }
+        }
+    }
+    provided.extend(site_keys.iter().chain(&keys::WELL_KNOWN));
+    (provided, site_keys.into_iter().collect())
+}
+
+fn min_values<'a>(
+    catalog: &Catalog,
+    key: &'a str,
+    rules: &[&Requirement],
+    provided: &BTreeSet<&str>,
+) -> Option<MinValues<'a>> {
+    let least = rules.iter().filter_map(|rule| rule.min_values).max().filter(|_| provided.contains(key))? as usize;
+    let mut known = Interner::default();
+    let values = catalog.instance_types.iter().map(|kind| {
+        let all = kind.offerings.iter().flat_map(|offering| values_of(kind, offering, key));
+        let allowed: BTreeSet<_> = all.filter(|value| rules.iter().all(|rule| rule.allows(Some(value)))).collect();
+        allowed.into_iter().map(|value| known.intern(value)).collect()
+    });
+    Some(MinValues { key, least, values: values.collect() })
+}
