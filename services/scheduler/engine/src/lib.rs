@@ -4,10 +4,13 @@ mod bits;
 mod explain;
 mod interner;
 mod launch;
+mod pack;
 mod provision;
+mod random;
 mod seat;
 mod snapshot;
 mod state;
+pub mod testing;
 
 use jiff::Timestamp;
 use tenon_model::{Catalogs, Cluster};

@@ -20,7 +20,7 @@ pub fn provision(input: Input) -> Plan {
     }
     let (mut left, waiting): (Vec<_>, Vec<_>) =
         keep_promises(&mut state).into_iter().partition(|pod| snapshot.pods[*pod].obstacle.is_some());
-    left.extend(seat::seat(&mut state, &waiting));
+    left.extend(seat::seat(&mut state, &waiting, seat::full_effort(waiting.len())));
     Plan {
         launches: launch::launches(&state, snapshot.hosts.len(), launch::PREMIUM),
         placements: placements(&state),
@@ -38,7 +38,7 @@ fn is_held(input: Input, pod: &Pod, machine: &Machine) -> bool {
         && (pod.is_protected(input.now) || budgets.any(|pdb| pod.ready || !pdb.always_allows_unhealthy))
 }
 
-/// Seats nominated pods, then those that a claim was bought for. Returns all others.
+/// Seats nominated pods, then those for which an earlier plan chose a node. Returns all others.
 fn keep_promises(state: &mut State) -> Vec<usize> {
     let snapshot = state.snapshot;
     let mut waiting = vec![true; snapshot.pods.len()];
@@ -53,24 +53,24 @@ fn keep_promises(state: &mut State) -> Vec<usize> {
             waiting[pod] = false;
         }
     }
-    let claims = snapshot.hosts.iter().enumerate().filter_map(|(host, it)| Some((host, it.machine.booting()?)));
-    let mut by_key = FxHashMap::default();
-    for (host, claim) in claims {
-        if by_key.is_empty() {
-            by_key.extend(snapshot.pods.iter().enumerate().map(|(pod, movable)| (&*movable.pod.key, pod)));
-        }
-        for pod in claim.planned_pods().filter_map(|key| by_key.get(key).copied()) {
-            let id = snapshot.bare(snapshot.pods[pod].class);
-            let class = &snapshot.classes[id];
-            // Spread and affinity held for the plan as a whole, and cannot be judged with half of it seated.
-            if waiting[pod]
-                && snapshot.pods[pod].obstacle.is_none()
-                && state.has_room(host, class)
-                && !state.repels(host, class)
-            {
-                state.seat(host, pod, id);
-                waiting[pod] = false;
-            }
+    let claims = snapshot.hosts.iter().enumerate().filter_map(|(host, it)| Some((host, it.machine.claim?)));
+    let by_claim: FxHashMap<_, _> = claims.clone().map(|(host, claim)| (&*claim.name, host)).collect();
+    let booting = claims.clone().filter(|(_, claim)| !claim.is_initialized());
+    let bought = booting.flat_map(|(host, claim)| claim.planned_pods().map(move |pod| (pod, host)));
+    let moved = claims.filter(|(_, claim)| claim.is_leaving()).flat_map(|(_, claim)| claim.planned_moves());
+    let moved = moved.filter_map(|(pod, to)| Some((pod, *by_claim.get(to).or_else(|| snapshot.host_by_name.get(to))?)));
+    for (key, host) in bought.chain(moved) {
+        let Ok(pod) = snapshot.pods.binary_search_by(|movable| (*movable.pod.key).cmp(key)) else { continue };
+        let id = snapshot.bare(snapshot.pods[pod].class);
+        let class = &snapshot.classes[id];
+        // Spread and affinity held for the plan as a whole, and cannot be judged with half of it seated.
+        if waiting[pod]
+            && snapshot.pods[pod].obstacle.is_none()
+            && state.has_room(host, class)
+            && !state.repels(host, class)
+        {
+            state.seat(host, pod, id);
+            waiting[pod] = false;
         }
     }
     (0..waiting.len()).filter(|pod| waiting[*pod]).collect()

@@ -1,15 +1,21 @@
 //! Finds seats for pods: on the nodes that there are, then on new ones.
 
+mod batch;
 mod first_fit;
 mod vacancies;
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use self::batch::{batch, repack};
 use self::first_fit::first_fit;
-use crate::snapshot::Snapshot;
-use crate::state::{Rigor, State};
+use crate::pack::{Cost, is_cheaper};
+use crate::snapshot::groups::Rule;
+use crate::snapshot::market::Order;
+use crate::snapshot::{Class, Snapshot};
+use crate::state::{Mark, Rigor, State};
 
 /// The pods of one class that have no seat yet. The oldest is last, and is seated first.
 #[derive(Debug, Clone)]
@@ -18,14 +24,125 @@ struct Queue {
     pods: Vec<usize>,
 }
 
+/// Up to this many pods, first fit is always tried as well.
+const FEW_PODS: usize = 3000;
+
+/// How hard the packer should search for a batch that is solved once: in step with a small batch, and ever less for a
+/// large one, whose first packing is nearly as good and whose pods should not wait.
+pub(crate) fn full_effort(pods: usize) -> u64 {
+    let pods = pods.max(1) as u64;
+    (200_000 + 12_000 * pods).min(40_000_000_000_000 / (pods * pods))
+}
+
 /// Seats `pods`, buying nodes as needed, and returns those for which there is no seat.
-pub(crate) fn seat(state: &mut State, pods: &[usize]) -> Vec<usize> {
-    let mut queues = queues(state.snapshot, pods, |class| class);
-    let first = state.nodes.len();
-    for rigor in [Rigor::AnyOrder, Rigor::KnownDomains, Rigor::KnownNodes] {
-        first_fit(state, &mut queues, first, rigor);
+///
+/// It makes up to three drafts and keeps the best: packed by the batch; by first fit, as Karpenter would; and, if pods
+/// are still left out, without any preferences.
+pub(crate) fn seat(state: &mut State, pods: &[usize], effort: u64) -> Vec<usize> {
+    let (snapshot, mark) = (state.snapshot, state.mark());
+    let preferring = queues(snapshot, pods, |class| class);
+    let is_bare = preferring.iter().all(|queue| snapshot.classes[queue.class].relaxed.is_none());
+    let tethered = preferring.iter().any(|queue| any_tethered(snapshot, queue));
+
+    let mut best = by_batch(state, mark, preferring.clone(), effort);
+    if best.as_ref().is_some_and(|draft| draft.left.is_empty() && draft.cost.1 == 0) {
+        return Vec::new();
     }
-    queues.into_iter().flat_map(|queue| queue.pods).collect()
+    let could_gain =
+        |state: &State, draft: &Draft| draft.left.iter().any(|queue| could_be_bought_for(state, queue.class));
+    let mut changes = state.undo(mark);
+    for bare in [false, true] {
+        let incomplete = best.as_ref().is_none_or(|draft| could_gain(state, draft));
+        if !(if bare { incomplete && !is_bare } else { incomplete || tethered || pods.len() <= FEW_PODS }) {
+            continue;
+        }
+        let mut queues = if bare { queues(snapshot, pods, |class| snapshot.bare(class)) } else { preferring.clone() };
+        first_fit(state, &mut queues, mark.nodes, Rigor::AnyOrder);
+        first_fit(state, &mut queues, mark.nodes, Rigor::KnownDomains);
+        // On many nodes it is far behind the batch, and packing it again would only repeat that work.
+        if incomplete || best.as_ref().is_some_and(|best| best.cost.1 <= 12 || state.price_since(mark) <= best.cost.0) {
+            repack(state, mark.nodes, effort / 4);
+        }
+        let draft = Draft::finish(state, mark, queues);
+        let undone = state.undo(mark);
+        if best.as_ref().is_none_or(|best| draft.beats(best)) {
+            (best, changes) = (Some(draft), undone);
+        }
+    }
+    state.redo(changes);
+    best.into_iter().flat_map(|draft| draft.left).flat_map(|queue| queue.pods).collect()
+}
+
+fn by_batch(state: &mut State, mark: Mark, queues: Vec<Queue>, effort: u64) -> Option<Draft> {
+    let (mut tethered, mut queues): (Vec<_>, Vec<_>) =
+        queues.into_iter().partition(|it| any_tethered(state.snapshot, it));
+    first_fit(state, &mut tethered, mark.nodes, Rigor::AnyOrder);
+    if !batch(state, &mut queues, effort) {
+        return None;
+    }
+    queues.append(&mut tethered);
+    let packed = state.price_since(mark);
+    first_fit(state, &mut queues, mark.nodes, Rigor::AnyOrder);
+    first_fit(state, &mut queues, mark.nodes, Rigor::KnownDomains);
+    if state.price_since(mark) > packed {
+        repack(state, mark.nodes, effort);
+    }
+    Some(Draft::finish(state, mark, queues))
+}
+
+/// One way to seat a batch.
+struct Draft {
+    left: Vec<Queue>,
+    /// How many pods it leaves out at each priority, the highest first.
+    shortfall: Vec<(i32, usize)>,
+    /// How many preferences its pods keep.
+    comfort: usize,
+    cost: Cost,
+}
+
+impl Draft {
+    fn finish(state: &mut State, mark: Mark, mut left: Vec<Queue>) -> Self {
+        first_fit(state, &mut left, mark.nodes, Rigor::KnownNodes);
+        let snapshot = state.snapshot;
+        let mut shortfall = BTreeMap::new();
+        left.iter().for_each(|queue| {
+            *shortfall.entry(snapshot.classes[queue.class].priority).or_default() += queue.pods.len()
+        });
+        Self {
+            left,
+            shortfall: shortfall.into_iter().rev().collect(),
+            comfort: state
+                .seated_since(mark)
+                .map(|(class, by)| by * (snapshot.levels(class).count() as isize - 1))
+                .sum::<isize>() as usize,
+            cost: (state.price_since(mark), state.bought(mark.nodes).count()),
+        }
+    }
+
+    fn beats(&self, other: &Self) -> bool {
+        match self.shortfall.cmp(&other.shortfall).then(other.comfort.cmp(&self.comfort)) {
+            Ordering::Equal => is_cheaper(self.cost, other.cost),
+            order => order.is_lt(),
+        }
+    }
+}
+
+/// Whether affinity ties a class to other pods on the same node, which the packer cannot express.
+fn is_tethered(class: &Class) -> bool {
+    class.local.iter().any(|role| role.rule == Rule::Together)
+}
+
+fn any_tethered(snapshot: &Snapshot, queue: &Queue) -> bool {
+    is_tethered(&snapshot.classes[queue.class])
+}
+
+/// Whether some node for sale could hold a pod of a class, other pods aside.
+fn could_be_bought_for(state: &State, class: usize) -> bool {
+    let snapshot = state.snapshot;
+    let class = &snapshot.classes[snapshot.bare(class)];
+    let order = Order { need: &class.requests, quotas: &state.quotas, waives_min_values: class.waives_min_values };
+    let mut sites = snapshot.kinds(class.fit).iter().enumerate();
+    sites.any(|(site, kinds)| snapshot.market.cheapest(site, order, f64::INFINITY, |kind| kinds.has(kind)).is_some())
 }
 
 /// By priority, then the largest first.

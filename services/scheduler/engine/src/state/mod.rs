@@ -4,8 +4,8 @@
 //!
 //! ```text
 //! let mark = state.mark();
-//! let pods = state.vacate(node);                  // for as many nodes as the move takes away
-//! let left = seat::seat(&mut state, &pods);       // on the remaining nodes, then on new ones
+//! let pods = state.vacate(node);                    // for as many nodes as the move takes away
+//! let left = seat::seat(&mut state, &pods, effort); // on the remaining nodes, then on new ones
 //! if !left.is_empty() || state.price_since(mark) >= saving { state.undo(mark); }
 //! ```
 //!
@@ -141,6 +141,15 @@ impl<'s> State<'s> {
     /// Dollars an hour for the nodes bought since `mark`.
     pub fn price_since(&self, mark: Mark) -> f64 {
         self.bought(mark.nodes).map(|(_, purchase)| purchase.price).sum()
+    }
+
+    /// The class of each seat given since `mark`, with 1, and of each taken back, with -1.
+    pub fn seated_since(&self, mark: Mark) -> impl Iterator<Item = (usize, isize)> {
+        self.log[mark.changes..].iter().filter_map(|change| match change {
+            Change::Seat(_, seat) => Some((seat.class, 1)),
+            Change::Unseat(_, seat) => Some((seat.class, -1)),
+            _ => None,
+        })
     }
 
     /// Takes a node away and returns its movable pods. The others keep counting in their domains.

@@ -1,0 +1,172 @@
+//! Filling one node with as much value as it holds: a knapsack in several dimensions.
+
+use smallvec::SmallVec;
+
+use super::build::Style;
+use super::{Bin, Contents, Item, Packer, Ranked};
+use crate::snapshot::amounts::{Amounts, add, fits};
+use crate::state::Load;
+
+pub(super) struct Filling<'f> {
+    packer: &'f Packer<'f>,
+    site: usize,
+    ranked: Ranked,
+    style: Style,
+    room: &'f [i64],
+    /// One over the room, in each dimension.
+    scale: SmallVec<[f64; 4]>,
+    free: Amounts,
+    load: Load,
+    /// The first pod is the anchor, and stays.
+    contents: Contents,
+}
+
+impl<'f> Filling<'f> {
+    pub fn new(packer: &'f Packer<'f>, site: usize, ranked: Ranked, style: Style) -> Self {
+        let room = &packer.snapshot.market.sites[site].offers[ranked.offer].room[..];
+        let scale = room.iter().map(|room| 1.0 / (*room).max(1) as f64).collect();
+        let (free, load) = (Amounts::from_slice(room), Load::new(packer.snapshot.dimensions.zero()));
+        Self { packer, site, ranked, style, room, scale, free, load, contents: Contents::new() }
+    }
+
+    /// Fills the node from `shelf`, and buys the cheapest type at the site that holds the result.
+    pub fn run(mut self, anchor: usize, shelf: &[usize], mut offset: f64, quotas: &[i64]) -> Option<Bin> {
+        let packer = self.packer;
+        let offer = &packer.snapshot.market.sites[self.site].offers[self.ranked.offer];
+        self.change(anchor, 1);
+        loop {
+            // A long shelf is sampled evenly, so that every size is on hand.
+            let stride = (shelf.len() as f64 / self.style.window as f64).max(1.0);
+            let sample = (0..shelf.len().min(self.style.window))
+                .map(|at| shelf[(((at as f64 + offset) * stride) as usize).min(shelf.len() - 1)]);
+            let usable = |lot: &usize| packer.left[*lot] > 0 && packer.items[*lot].kinds[self.site].has(offer.kind);
+            let window: SmallVec<[usize; 64]> = sample.filter(usable).collect();
+            packer.spend(8 + window.len());
+            let added = self.top_up(&window);
+            if stride > 1.0 && added > 2 {
+                offset = (offset + 0.618) % 1.0;
+                continue;
+            }
+            for _ in 0..self.style.offers {
+                if !self.swap(&window) {
+                    break;
+                }
+                self.top_up(&window);
+            }
+            break;
+        }
+        // minValues may want more types than hold this much.
+        loop {
+            self.contents.retain(|(_, count)| *count > 0);
+            let purchase =
+                packer.cheapest_at(self.site, &self.contents, &self.load.used, quotas, offer.price.next_up());
+            match (purchase, &self.contents[..]) {
+                (Some(purchase), _) => return Some(Bin { purchase, contents: self.contents }),
+                (None, [] | [(_, 1)]) => return None,
+                (None, &[.., (lot, count)]) => self.change(lot, -(count.div_ceil(4) as i32)),
+            }
+        }
+    }
+
+    fn taken(&self, lot: usize) -> u32 {
+        self.contents.iter().find(|(own, _)| *own == lot).map_or(0, |(_, count)| *count)
+    }
+
+    /// How many more pods of a lot there are and the node's other pods allow.
+    fn available(&self, lot: usize) -> u32 {
+        (self.packer.left[lot] - self.taken(lot)).min(self.load.headroom(self.packer.items[lot].class))
+    }
+
+    fn change(&mut self, lot: usize, by: i32) {
+        let item = &self.packer.items[lot];
+        self.load.change(item.class, false, by);
+        add(&mut self.free, item.need, (-by).into());
+        match self.contents.iter_mut().find(|(own, _)| *own == lot) {
+            Some((_, count)) => *count = count.saturating_add_signed(by),
+            None => self.contents.push((lot, by as u32)),
+        }
+    }
+
+    /// Adds pods until none fits, each time the one with most value that keeps the resources in step.
+    fn top_up(&mut self, window: &[usize]) -> usize {
+        let (items, mut added) = (&self.packer.items, 0);
+        let mut open = SmallVec::<[usize; 64]>::from_slice(window);
+        loop {
+            let (free, scale) = (&self.free[..], &self.scale[..]);
+            open.retain(|lot| fits(items[*lot].need, free));
+            self.packer.spend(2 + open.len());
+            let score = |item: &Item| {
+                let parts = free.iter().zip(item.need).zip(scale).zip(self.room);
+                let spare = parts
+                    .map(|(((free, need), scale), room)| if *room > 0 { (free - need) as f64 * scale } else { 1.0 });
+                item.value + self.style.balance * (item.size + self.ranked.size * spare.fold(1.0, f64::min))
+            };
+            let mut best = (f64::NEG_INFINITY, None);
+            for lot in &open {
+                let score = score(&items[*lot]);
+                if score > best.0 && self.available(*lot) > 0 {
+                    best = (score, Some(*lot));
+                }
+            }
+            let Some(lot) = best.1 else { return added };
+            // Far from full, several at once do no harm.
+            self.change(lot, (times(items[lot].need, free) / 8).clamp(1, self.available(lot)) as i32);
+            added += 1;
+        }
+    }
+
+    /// Trades one pod for one or more of another lot, or for two of different lots, if that gains value.
+    fn swap(&mut self, window: &[usize]) -> bool {
+        let items = &self.packer.items;
+        let mut best = (1e-9 * self.ranked.size, None);
+        // A large node has many lots, and the last, small ones are those that decide how full it gets.
+        for at in self.contents.len().saturating_sub(self.style.window / 4)..self.contents.len() {
+            let (out, count) = self.contents[at];
+            if count <= u32::from(at == 0) {
+                continue;
+            }
+            self.change(out, -1);
+            let fitting = window.iter().copied().filter(|lot| *lot != out && fits(items[*lot].need, &self.free));
+            let fitting: SmallVec<[usize; 64]> = fitting.collect();
+            self.packer.spend(4 + window.len() / 2 + fitting.len());
+            for (position, &lot) in fitting.iter().enumerate() {
+                let gain = |count: u32| items[lot].value * f64::from(count) - items[out].value;
+                let count = times(items[lot].need, &self.free);
+                if gain(count) > best.0 && gain(count.min(self.available(lot))) > best.0 {
+                    let count = count.min(self.available(lot));
+                    best = (gain(count), Some((out, lot, count, None)));
+                }
+                if self.style.offers <= 2 {
+                    continue;
+                }
+                // The window is in order of value, so the first partner that fits is the best.
+                let partners =
+                    fitting[position + 1..].iter().take_while(|other| gain(1) + items[**other].value > best.0);
+                let mut partners = partners.inspect(|_| self.packer.spend(1)).filter(|other| {
+                    let (first, second) = (&items[lot], &items[**other]);
+                    first.need.iter().zip(second.need).zip(&self.free).all(|((a, b), free)| a + b <= *free)
+                        && (first.class.local.is_empty() || second.class.local.is_empty())
+                        && self.available(**other) > 0
+                });
+                if let Some(&other) = partners.next().filter(|_| self.available(lot) > 0) {
+                    best = (gain(1) + items[other].value, Some((out, lot, 1, Some(other))));
+                }
+            }
+            self.change(out, 1);
+        }
+        let Some((out, lot, count, partner)) = best.1 else { return false };
+        self.change(out, -1);
+        self.change(lot, count as i32);
+        partner.into_iter().for_each(|other| self.change(other, 1));
+        true
+    }
+}
+
+/// How many times `need` goes into `free`.
+fn times(need: &[i64], free: &[i64]) -> u32 {
+    if need.iter().zip(free).any(|(need, free)| 2 * need > *free) {
+        return 1;
+    }
+    let counts = need.iter().zip(free).filter(|(need, _)| **need > 0).map(|(need, free)| free / need);
+    counts.min().unwrap_or(i64::MAX).min(i32::MAX.into()) as u32
+}
