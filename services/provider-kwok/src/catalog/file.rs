@@ -167,6 +167,14 @@ fn expand(entry: &OfferingEntry, type_name: &str) -> Result<Vec<Offering>> {
     for key in [keys::ZONE, keys::CAPACITY_TYPE] {
         ensure!(combinations[0].contains_key(key), "needs a requirement on {key}");
     }
+    let known = [keys::ON_DEMAND, keys::SPOT, keys::RESERVED];
+    for capacity_type in combinations.iter().map(|labels| labels[keys::CAPACITY_TYPE].as_str()) {
+        ensure!(
+            known.contains(&capacity_type),
+            "the capacity type {capacity_type:?} is not one of {}",
+            known.join(", ")
+        );
+    }
     let offering = |labels| {
         let mut offering = Offering { labels, price: entry.price, available: true, reservation: None };
         if offering.capacity_type() == keys::RESERVED {
@@ -240,6 +248,7 @@ mod tests {
             ("0.1", "\"0.1\"", "offerings[0].price: invalid type: string"),
             ("\"Price\"", "\"Prize\"", "offerings[0]: missing field `price`"),
             ("topology.kubernetes.io/zone", "zone", "offerings[0]: needs a requirement on topology.kubernetes.io/zone"),
+            ("\"reserved\"", "\"Spot\"", "offerings[0]: the capacity type \"Spot\" is not one of"),
             ("\"cpu\"", "\"cpus\"", "resources.cpu is missing"),
         ] {
             let error = format!("{:#}", parse(FILE.replace(from, to).as_bytes()).unwrap_err());
