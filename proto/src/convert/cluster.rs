@@ -5,7 +5,7 @@ use crate::cluster::v1 as pb;
 
 enums! {
     Status => pb::Status { True False Unknown }
-    Reason => pb::Reason { Empty Underutilized Drifted }
+    Reason => pb::Reason { Empty Underutilized Drifted Expired DaemonSetPending }
     ConsolidationPolicy => pb::ConsolidationPolicy { WhenEmpty WhenEmptyOrUnderutilized Balanced }
 }
 
@@ -13,7 +13,7 @@ messages! {
     Condition => pb::Condition { kind status reason message since observed_generation }
     NodePool => pb::NodePool {
         name uid generation deleted labels annotations spec weight limits replicas consolidation_policy
-        consolidate_after budgets invalid status
+        consolidate_after budgets invalid status settings
     }
     PoolStatus => pb::PoolStatus { conditions resources nodes node_class_observed_generation }
     Budget => pb::Budget { size reasons window }
@@ -28,12 +28,13 @@ messages! {
         allocatable
     }
     Namespace => pb::Namespace { name labels }
-    VolumeClaim => pb::VolumeClaim { key storage_class volume selected_node deleting lost single_pod }
+    VolumeClaim => pb::VolumeClaim { key storage_class volume selected_node deleting lost single_pod many_nodes }
     Volume => pb::Volume { name driver node_affinity }
     StorageClass => pb::StorageClass { name driver wait_for_first_consumer allowed_topologies }
     Attachment => pb::Attachment { name node volume }
     NamedAttachLimits => pb::NamedAttachLimits { name limits }
     Closure => pb::Closure { key node_class scope until message }
+    Backoff => pb::Backoff { pool until message }
     Unreadable => pb::Unreadable { kind key error }
 
     Pod => pb::Pod {
@@ -42,8 +43,9 @@ messages! {
     PodShape => pb::PodShape {
         namespace labels owner requests node_selector node_affinity preferred_node_affinity tolerations host_ports
         spread affinity anti_affinity preferred_affinity preferred_anti_affinity priority critical gated
-        resource_claims do_not_disrupt deletion_cost termination_grace_period
+        resource_claims do_not_disrupt deletion_cost termination_grace_period surge released
     }
+    Released => pb::Released { replica_set since until }
     Owner => pb::Owner { kind name }
     NodeTerm => pb::NodeTerm { labels fields }
     Weighted<NodeTerm> => pb::WeightedNodeTerm { weight term }
@@ -55,13 +57,14 @@ messages! {
     DaemonSet => pb::DaemonSet { key shape }
     Pdb => pb::Pdb { key selector disruptions_allowed never_allows always_allows_unhealthy }
 
-    Plan => pb::Plan { launches placements moves unschedulable recheck }
+    Plan => pb::Plan { launches placements moves unschedulable recheck kept }
     PodRef => pb::PodRef { key uid }
     Launch => pb::Launch { pool pool_generation requirements labels requests max_capacity expected pods min_values_relaxed }
     Choice => pb::Choice { instance_type zone capacity_type price }
     Placement => pb::Placement { node claim pods }
     Move => pb::Move { reason removals launches placements }
     Removal => pb::Removal { claim claim_uid node price pods }
+    Kept => pb::Kept { claim wanted message }
     Unschedulable => pb::Unschedulable { pods reason }
 }
 
@@ -87,7 +90,7 @@ macro_rules! kinds {
 
 kinds! {
     NodePool NodeClass NodeClaim Node Pod DaemonSet Namespace Pdb VolumeClaim Volume StorageClass CsiNode LearntLimits
-    Closure Unreadable Attachment
+    Closure Unreadable Attachment Backoff
 }
 
 impl Convert<Vec<pb::Condition>> for Conditions {

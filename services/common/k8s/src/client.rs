@@ -58,7 +58,7 @@ impl KubeArgs {
         Ok(Client::new(tower::service_fn(move |request| limited.clone().send(request)), namespace))
     }
 
-    async fn config(&self) -> anyhow::Result<Config> {
+    pub async fn config(&self) -> anyhow::Result<Config> {
         let Some(path) = &self.kubeconfig else {
             return Config::infer().await.context("found no cluster: pass --kubeconfig or set KUBECONFIG");
         };

@@ -1,7 +1,9 @@
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use crate::conditions::{DISRUPTION_REASON, INITIALIZED};
-use crate::{ClaimSpec, Conditions, Key, Labels, NODES, Resources, Taint, keys};
+use crate::{ClaimSpec, Conditions, Key, Labels, NODES, Resources, Taint, duration, keys};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct NodeClaim {
@@ -62,9 +64,33 @@ impl NodeClaim {
         moves.filter_map(|entry| entry.split_once('='))
     }
 
-    /// Whether a taint on its node is expected to go away during boot.
-    pub fn is_boot_taint(&self, taint: &Taint) -> bool {
+    /// When `expireAfter` runs out.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        Some(duration::after(self.created, self.spec.expire_after?))
+    }
+
+    /// After moves that were rolled back: the time before which no other is tried, and how many there have been.
+    pub fn retry_after(&self) -> Option<(Timestamp, u32)> {
+        let (time, count) = self.annotations.get(keys::RETRY_AFTER)?.split_once(' ')?;
+        Some((time.parse().ok()?, count.parse().ok()?))
+    }
+
+    /// When its pods will have stood still for `period`. `None` until it is initialised.
+    pub fn settled_at(&self, period: Duration) -> Option<Timestamp> {
+        let initialized = self.status.conditions.true_since(INITIALIZED)?;
+        Some(duration::after(self.status.last_pod_event.unwrap_or(initialized).max(initialized), period))
+    }
+
+    /// Whether a taint on its node must go before the node is initialised.
+    pub fn is_startup_taint(&self, taint: &Taint) -> bool {
         taint.is_ephemeral() || self.spec.startup_taints.iter().any(|startup| startup.same_slot(taint))
+    }
+
+    /// Whether a taint on its node is expected to go away during boot. One that the pool does not declare at all
+    /// gets the benefit of the doubt: the next machine would come up with it too.
+    pub fn is_boot_taint(&self, taint: &Taint) -> bool {
+        let lasting = [keys::DISRUPTED_TAINT, keys::UNSCHEDULABLE_TAINT].contains(&taint.key.as_str());
+        self.is_startup_taint(taint) || !(lasting || self.spec.taints.iter().any(|own| own.same_slot(taint)))
     }
 
     /// What it counts against its pool's limits: its capacity, or before launch the most that the cloud could pick.

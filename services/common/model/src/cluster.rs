@@ -1,4 +1,6 @@
 use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -6,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::conditions::INSTANCE_TERMINATING;
 use crate::{
-    Attachment, Closure, DaemonSet, Key, NamedAttachLimits, Namespace, Node, NodeClaim, NodeClass, NodePool, Pdb, Pod,
-    Reason, Resources, Shapes, StorageClass, Volume, VolumeClaim,
+    Attachment, Backoff, Closure, DaemonSet, Key, NamedAttachLimits, Namespace, Node, NodeClaim, NodeClass, NodePool,
+    Pdb, Pod, PodShape, Reason, Resources, Shapes, StorageClass, Volume, VolumeClaim, keys,
 };
 
 /// Objects of one kind by key, in a fixed order so that equal clusters give equal plans.
@@ -19,8 +21,10 @@ macro_rules! tables {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub enum Kind { $($kind,)* }
 
-        impl Kind {
-            pub const ALL: &[Kind] = &[$(Kind::$kind,)*];
+        impl fmt::Display for Kind {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Debug::fmt(self, f)
+            }
         }
 
         #[derive(Debug, Clone, PartialEq, Eq)]
@@ -46,6 +50,10 @@ macro_rules! tables {
         impl Cluster {
             pub fn get(&self, kind: Kind, key: &str) -> Option<Object> {
                 match kind { $(Kind::$kind => self.$field.get(key).cloned().map(Object::$kind),)* }
+            }
+
+            pub fn keys(&self, kind: Kind) -> Box<dyn Iterator<Item = &Key> + '_> {
+                match kind { $(Kind::$kind => Box::new(self.$field.keys()),)* }
             }
 
             /// Returns the object that it replaces.
@@ -86,7 +94,9 @@ tables! {
     /// By instance type: what its nodes last reported, kept after they have gone.
     learnt_limits: LearntLimits(NamedAttachLimits) by |limits| limits.name.clone(),
     closures: Closure(Closure) by |closure| closure.key.clone(),
-    /// While there is any, the view is partial and no node is disrupted.
+    /// By pool.
+    backoffs: Backoff(Backoff) by |backoff| backoff.pool.clone(),
+    /// No node is disrupted that one of these could bear on.
     unreadable: Unreadable(Unreadable) by |object| Unreadable::key_for(&object.kind, &object.key),
 }
 
@@ -139,6 +149,26 @@ impl Cluster {
         usage
     }
 
+    /// The PodDisruptionBudgets that cover a pod.
+    pub fn pdbs_of<'a>(&'a self, pod: &'a PodShape) -> impl Iterator<Item = &'a Arc<Pdb>> {
+        let prefix = format!("{}/", pod.namespace);
+        let from_namespace = self.pdbs.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
+        from_namespace
+            .take_while(move |(key, _)| key.starts_with(&prefix))
+            .map(|(_, pdb)| pdb)
+            .filter(|pdb| pdb.covers(pod))
+    }
+
+    /// Why a pod must not be evicted now, if anything stands in the way.
+    pub fn eviction_blocker(&self, pod: &Pod, now: Timestamp) -> Option<String> {
+        if pod.is_protected(now) {
+            return Some(format!("pod {} has the annotation {}", pod.key, keys::DO_NOT_DISRUPT));
+        }
+        // A pod that is not Ready counts for nothing in a budget, and the API server may let it go.
+        let pdb = self.pdbs_of(&pod.shape).find(|pdb| pdb.disruptions_allowed <= 0 && pod.ready)?;
+        Some(format!("PodDisruptionBudget {} allows no eviction of pod {}", pdb.key, pod.key))
+    }
+
     /// How many more of a pool's nodes its budgets let go for `reason`. Those leaving or NotReady have used them up.
     pub fn allowed_disruptions(&self, pool: &NodePool, reason: Reason, now: Timestamp) -> usize {
         let (mut nodes, mut disrupted) = (0, 0);
@@ -150,7 +180,6 @@ impl Cluster {
                     usize::from(claim.is_leaving() || node.is_none_or(|node| !node.ready || node.deleted.is_some()));
             }
         }
-        let cap = pool.budgets.iter().filter_map(|budget| budget.cap(reason, nodes, now)).min();
-        cap.unwrap_or(nodes).saturating_sub(disrupted)
+        pool.budget(reason, nodes, now).saturating_sub(disrupted).min(pool.hourly_allowance(now).unwrap_or(usize::MAX))
     }
 }

@@ -48,6 +48,7 @@ pub mod conditions {
     pub const LAUNCHED: &str = "Launched";
     pub const REGISTERED: &str = "Registered";
     pub const INITIALIZED: &str = "Initialized";
+    pub const DRIFTED: &str = "Drifted";
     pub const CONSOLIDATABLE: &str = "Consolidatable";
     pub const DISRUPTION_REASON: &str = "DisruptionReason";
     pub const DRAINED: &str = "Drained";

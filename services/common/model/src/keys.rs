@@ -18,6 +18,8 @@ pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const TERMINATION_TIMESTAMP: &str = "karpenter.sh/nodeclaim-termination-timestamp";
 pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
+pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";
+pub const POOL_HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
 pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
 pub const UNREGISTERED_TAINT: &str = "karpenter.sh/unregistered";
 pub const FINALIZER: &str = "karpenter.sh/termination";
@@ -35,6 +37,22 @@ pub const DISRUPTION: &str = "tenon.dev/disruption";
 /// Beside [`DISRUPTION`]: where its pods go, as `namespace/name=destination`, comma-separated. A destination is a
 /// NodeClaim, or a Node that has none.
 pub const PLANNED_MOVES: &str = "tenon.dev/planned-moves";
+/// On a NodeClaim whose move was rolled back: the time before which no other is tried, then a space and a count.
+pub const RETRY_AFTER: &str = "tenon.dev/retry-after";
+/// On a NodeClaim that had to be bought for pods that a consolidation had evicted.
+pub const UNDID_MOVE: &str = "tenon.dev/undid-move";
+/// On a NodePool or a pod: `true` to start a pod's successor before evicting it.
+pub const SURGE: &str = "tenon.dev/surge";
+/// On a pod that waits for its successor: the ReplicaSet that has let go of it, when, and the deadline, with spaces between.
+pub const RELEASED: &str = "tenon.dev/released";
+/// On a NodePool: how many nodes it may lose to disruptions in any hour.
+pub const DISRUPTIONS_PER_HOUR: &str = "tenon.dev/max-disruptions-per-hour";
+/// Beside [`DISRUPTIONS_PER_HOUR`], written by Tenon: when each of the last hour's began, in Unix seconds.
+pub const RECENT_DISRUPTIONS: &str = "tenon.dev/recent-disruptions";
+/// On a NodePool: the IANA time zone of its budgets' schedules.
+pub const TIME_ZONE: &str = "tenon.dev/budget-time-zone";
+/// A `PreferNoSchedule` taint that saves a node's room for the evicted pods that are planned for it.
+pub const SAVED_TAINT: &str = "tenon.dev/saved-for-move";
 /// On a Node: the cordon is Tenon's own, and lasts until the node's pods have been steered to it.
 pub const STEERING_HOLD: &str = "tenon.dev/steering-hold";
 

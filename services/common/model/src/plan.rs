@@ -9,6 +9,8 @@ pub struct Plan {
     pub placements: Vec<Placement>,
     pub moves: Vec<Move>,
     pub unschedulable: Vec<Unschedulable>,
+    /// From a search for disruptions: why each node that is in no move stays.
+    pub kept: Vec<Kept>,
     /// When the passing of time alone could next change the plan.
     pub recheck: Option<Timestamp>,
 }
@@ -71,6 +73,16 @@ pub struct Removal {
     pub price: f64,
     /// The pods that must move. If any other has come by the time the node is tainted, the move is called off.
     pub pods: Vec<PodRef>,
+}
+
+/// A node that stays.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Kept {
+    pub claim: Key,
+    /// Why it should go, if it is held back: `None` if it has no cause to go.
+    pub wanted: Option<Reason>,
+    /// In a user's words, with what would change it.
+    pub message: String,
 }
 
 /// Pods that get no node, all for one reason.

@@ -57,6 +57,17 @@ pub struct PodShape {
     pub do_not_disrupt: DoNotDisrupt,
     pub deletion_cost: i32,
     pub termination_grace_period: Duration,
+    /// It has the annotation [`SURGE`](crate::keys::SURGE).
+    pub surge: bool,
+    pub released: Option<Released>,
+}
+
+/// A pod that its ReplicaSet has let go of, so that a successor starts while it still runs.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Released {
+    pub replica_set: String,
+    pub since: Timestamp,
+    pub until: Timestamp,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -175,7 +186,7 @@ impl Pod {
     /// once the old pod has gone, so a terminating pod stands for it until then.
     pub fn is_reschedulable(&self) -> bool {
         let lives_on = self.deleted.is_none() || self.shape.is_owned_by("StatefulSet");
-        !self.terminal && lives_on && !self.shape.belongs_to_node()
+        !self.terminal && lives_on && !self.shape.belongs_to_node() && self.shape.released.is_none()
     }
 
     /// Whether `karpenter.sh/do-not-disrupt` protects it at `now`.

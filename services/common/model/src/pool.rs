@@ -11,6 +11,8 @@ pub struct NodePool {
     pub uid: Key,
     pub generation: i64,
     pub deleted: Option<Timestamp>,
+    /// The pool's own annotations under `tenon.dev/` and `karpenter.sh/`.
+    pub settings: Labels,
     /// The template's labels.
     pub labels: Labels,
     /// The template's annotations.
@@ -37,6 +39,15 @@ pub struct PoolStatus {
     pub resources: Resources,
     pub nodes: i64,
     pub node_class_observed_generation: i64,
+}
+
+/// A pool whose machines keep failing. It launches nothing until `until`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Backoff {
+    pub pool: Key,
+    pub until: Timestamp,
+    /// The last failure.
+    pub message: String,
 }
 
 /// What a pool's template and a NodeClaim's spec have in common.

@@ -18,6 +18,8 @@ pub struct VolumeClaim {
     pub lost: bool,
     /// Its access mode is `ReadWriteOncePod`.
     pub single_pod: bool,
+    /// Its access modes let several nodes mount it at once.
+    pub many_nodes: bool,
 }
 
 /// A PersistentVolume.

@@ -50,6 +50,11 @@ impl Taint {
         Self::new(keys::DISRUPTED_TAINT, Effect::NoSchedule)
     }
 
+    /// Makes kube-scheduler prefer other nodes during a move. It says nothing about what belongs on the node.
+    pub fn saved_for_move() -> Self {
+        Self::new(keys::SAVED_TAINT, Effect::PreferNoSchedule)
+    }
+
     /// A node holds at most one taint for each key and effect.
     pub fn same_slot(&self, other: &Taint) -> bool {
         self.key == other.key && self.effect == other.effect

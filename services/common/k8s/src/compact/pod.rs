@@ -110,6 +110,13 @@ fn shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec, status: Option<&Pod
                 .filter(|period| !period.is_zero())
                 .map_or(DoNotDisrupt::No, DoNotDisrupt::For),
         },
+        surge: annotation(meta, keys::SURGE) == Some("true"),
+        released: annotation(meta, keys::RELEASED).and_then(|value| {
+            let mut words = value.split(' ');
+            let replica_set = words.next()?.into();
+            let mut time = || words.next()?.parse().ok();
+            Some(tenon_model::Released { replica_set, since: time()?, until: time()? })
+        }),
         deletion_cost: annotation(meta, "controller.kubernetes.io/pod-deletion-cost")
             .and_then(|cost| cost.parse().ok())
             .unwrap_or(0),

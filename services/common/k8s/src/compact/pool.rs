@@ -54,6 +54,10 @@ impl Compact for NodePool {
             uid: fields::uid(meta),
             generation: meta.generation.unwrap_or(0),
             deleted: time(&meta.deletion_timestamp),
+            settings: (meta.annotations.iter().flatten())
+                .filter(|(key, _)| key.starts_with("tenon.dev/") || key.starts_with("karpenter.sh/"))
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
             labels: template.labels.unwrap_or_default(),
             annotations: template.annotations.unwrap_or_default(),
             spec: claim_spec(&spec.template.spec, &mut faults),

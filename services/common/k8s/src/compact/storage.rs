@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec};
-use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
+use k8s_openapi::api::storage::v1::{CSINode, StorageClass, VolumeAttachment};
 use tenon_model::{self as model, Kind, NodeTerm, Object, Operator, Requirement, keys};
 
 use super::fields::{self, annotation, choice, list, text};
@@ -37,6 +37,7 @@ impl Compact for PersistentVolumeClaim {
             selected_node: annotation(meta, "volume.kubernetes.io/selected-node").map(Into::into),
             deleting: meta.deletion_timestamp.is_some(),
             lost: self.status.as_ref().and_then(|status| text(&status.phase)) == Some("Lost"),
+            many_nodes: spec.is_some_and(|spec| list(&spec.access_modes).iter().any(|mode| mode.ends_with("Many"))),
             single_pod: spec.is_some_and(|spec| list(&spec.access_modes).iter().any(|mode| mode == "ReadWriteOncePod")),
         })))
     }
@@ -88,6 +89,18 @@ impl Compact for StorageClass {
             driver: migration.map_or(self.provisioner.as_str(), |(_, driver, _)| driver).to_owned(),
             wait_for_first_consumer: choice("volumeBindingMode", text(&self.volume_binding_mode), &modes)?,
             allowed_topologies: allowed_topologies.collect(),
+        })))
+    }
+}
+
+impl Compact for VolumeAttachment {
+    const KIND: Kind = Kind::Attachment;
+
+    fn compact(&self) -> Result<Object, Invalid> {
+        Ok(Object::Attachment(Arc::new(model::Attachment {
+            name: fields::name(&self.metadata)?.into(),
+            node: self.spec.node_name.as_str().into(),
+            volume: text(&self.spec.source.persistent_volume_name).map(Into::into),
         })))
     }
 }
