@@ -1,6 +1,7 @@
 //! Decides what to launch and what to remove: no I/O, no clock, no async. The same input gives the same plan.
 
 mod bits;
+mod disruption;
 mod explain;
 mod interner;
 mod launch;
@@ -15,6 +16,7 @@ pub mod testing;
 use jiff::Timestamp;
 use tenon_model::{Catalogs, Cluster};
 
+pub use crate::disruption::disrupt;
 pub use crate::provision::provision;
 
 #[derive(Debug, Clone, Copy)]

@@ -1,0 +1,60 @@
+use std::time::Duration;
+
+use clap::ArgAction;
+use tenon_k8s::client::KubeArgs;
+use tenon_model::duration::parse;
+use tenon_rpc::ServiceArgs;
+
+#[derive(Debug, Clone, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pub service: ServiceArgs,
+    #[command(flatten)]
+    pub kube: KubeArgs,
+    /// The replicas of one provider. Repeat the flag for each provider
+    #[arg(
+        long = "provider",
+        value_name = "ADDR[,ADDR]",
+        env = "PROVIDERS",
+        value_delimiter = ' ',
+        default_value = "127.0.0.1:7402"
+    )]
+    pub providers: Vec<String>,
+    /// The Lease that elects the leader
+    #[arg(long, env = "LEADER_ELECTION_NAME", default_value = "karpenter-leader-election")]
+    pub leader_election_name: String,
+    /// The Lease's namespace [default: this pod's, or the kubeconfig's]
+    #[arg(long, env = "LEADER_ELECTION_NAMESPACE")]
+    pub leader_election_namespace: Option<String>,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+/// How the leader behaves.
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub struct Settings {
+    /// A batch of pending pods closes after this long without a new one
+    #[arg(long, env = "BATCH_IDLE_DURATION", default_value = "1s", value_parser = parse)]
+    pub batch_idle_duration: Duration,
+    /// A batch of pending pods closes after this long at the latest
+    #[arg(long, env = "BATCH_MAX_DURATION", default_value = "10s", value_parser = parse)]
+    pub batch_max_duration: Duration,
+    /// Guide kube-scheduler to the planned placement, with brief cordons and pods' nominatedNodeName
+    #[arg(long, env = "STEERING", default_value_t = true, action = ArgAction::Set)]
+    pub steering: bool,
+    /// Replace a NodeClaim whose Node has not joined this long after its launch
+    #[arg(long, env = "REGISTRATION_TIMEOUT", default_value = "15m", value_parser = parse)]
+    pub registration_timeout: Duration,
+    /// Replace a NodeClaim whose Node is not initialised this long after it joined
+    #[arg(long, env = "INITIALIZATION_TIMEOUT", default_value = "15m", value_parser = parse)]
+    pub initialization_timeout: Duration,
+    /// Keep a node if a pod that waits for its successor (tenon.dev/surge) has none Ready after this long
+    #[arg(long, env = "SURGE_TIMEOUT", default_value = "10m", value_parser = parse)]
+    pub surge_timeout: Duration,
+    /// How often to compare instances with NodeClaims, and how old either must be to count as orphaned
+    #[arg(long, env = "ORPHAN_GRACE_PERIOD", default_value = "2m", value_parser = parse)]
+    pub orphan_grace_period: Duration,
+    /// Collect nothing while more than two, and more than this share, of a provider's machines look orphaned
+    #[arg(long, env = "ORPHAN_BRAKE_PERCENT", default_value_t = 20, value_parser = clap::value_parser!(u8).range(..=100))]
+    pub orphan_brake_percent: u8,
+}

@@ -1,0 +1,126 @@
+//! Editing status conditions the way Karpenter's users expect to read them.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use tenon_model::conditions::READY;
+use tenon_model::{Condition, Conditions, Status};
+
+use crate::events::shorten;
+
+/// The CRDs' limits.
+const MAX_REASON: usize = 1024;
+const MAX_MESSAGE: usize = 32768;
+
+/// A working copy of an object's conditions.
+pub struct Edit<'a> {
+    before: &'a Conditions,
+    after: Conditions,
+    generation: i64,
+}
+
+impl<'a> Edit<'a> {
+    pub fn new(before: &'a Conditions, generation: i64) -> Self {
+        Self { before, after: before.clone(), generation }
+    }
+
+    pub fn succeed(&mut self, kind: &str) {
+        self.set(kind, Status::True, kind, "");
+    }
+
+    pub fn set(&mut self, kind: &str, status: Status, reason: &str, message: &str) {
+        let old = self.before.get(kind).filter(|old| old.status == status);
+        let condition = Condition {
+            kind: kind.to_owned(),
+            status,
+            reason: as_reason(reason, kind),
+            message: shorten(message, MAX_MESSAGE),
+            since: old.map_or_else(now, |old| old.since),
+            observed_generation: self.generation,
+        };
+        match self.after.0.iter_mut().find(|condition| condition.kind == kind) {
+            Some(slot) => *slot = condition,
+            None => self.after.0.push(condition),
+        }
+    }
+
+    pub fn clear(&mut self, kind: &str) {
+        self.after.0.retain(|condition| condition.kind != kind);
+    }
+
+    /// Sets `Ready` from the conditions that it depends on, adding those that are missing.
+    pub fn sum_up(&mut self, dependents: &[&str]) {
+        for kind in dependents {
+            if self.after.get(kind).is_none() {
+                self.set(kind, Status::Unknown, "AwaitingReconciliation", "");
+            }
+        }
+        let lagging: Vec<_> =
+            dependents.iter().filter_map(|kind| self.after.get(kind)).filter(|c| c.status != Status::True).collect();
+        let message = lagging.iter().map(|c| format!("{}={:?}", c.kind, c.status)).collect::<Vec<_>>().join(", ");
+        if lagging.is_empty() {
+            self.succeed(READY);
+        } else if lagging.iter().any(|condition| condition.status == Status::False) {
+            self.set(READY, Status::False, "UnhealthyDependents", &message);
+        } else {
+            self.set(READY, Status::Unknown, "ReconcilingDependents", &message);
+        }
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.after != *self.before
+    }
+
+    pub fn to_json(&self) -> Value {
+        let conditions = self.after.0.iter().map(|condition| {
+            json!({
+                "type": condition.kind,
+                "status": format!("{:?}", condition.status),
+                "reason": condition.reason,
+                "message": condition.message,
+                "lastTransitionTime": condition.since,
+                "observedGeneration": condition.observed_generation,
+            })
+        });
+        conditions.collect()
+    }
+}
+
+/// Kubernetes keeps whole seconds.
+pub fn now() -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+}
+
+/// A provider's word as a reason that the API server accepts.
+pub fn as_reason(text: &str, fallback: &str) -> String {
+    let word = text.chars().filter(char::is_ascii_alphanumeric).skip_while(char::is_ascii_digit);
+    Some(word.take(MAX_REASON).collect::<String>())
+        .filter(|word| !word.is_empty())
+        .unwrap_or_else(|| fallback.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn setting_the_same_again_changes_nothing() {
+        let none = Conditions::default();
+        let mut first = Edit::new(&none, 1);
+        first.succeed("Launched");
+        first.sum_up(&["Launched", "Registered"]);
+        assert_eq!(first.after.get(READY).unwrap().message, "Registered=Unknown");
+
+        let mut stored = first.after.clone();
+        stored.0.iter_mut().for_each(|condition| condition.since = Timestamp::UNIX_EPOCH);
+        let mut second = Edit::new(&stored, 1);
+        second.succeed("Launched");
+        second.sum_up(&["Launched", "Registered"]);
+        assert!(!second.is_changed());
+    }
+
+    #[test]
+    fn any_text_becomes_a_valid_reason() {
+        assert_eq!(as_reason("AuthFailure.Role missing!", "Failed"), "AuthFailureRolemissing");
+        assert_eq!(as_reason("404", "Failed"), "Failed");
+    }
+}

@@ -1,0 +1,83 @@
+//! `tenon.cluster.v1.ClusterStateService`.
+
+mod stream;
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use tenon_model::Plan;
+use tenon_proto::Convert;
+use tenon_proto::cluster::v1::cluster_state_service_server::{ClusterStateService, ClusterStateServiceServer};
+use tenon_proto::cluster::v1::{
+    LeaseWorkRequest, LeaseWorkResponse, SubmitPlanRequest, SubmitPlanResponse, WatchStateRequest, WatchStateResponse,
+};
+use tenon_rpc::MAX_MESSAGE_BYTES;
+use tokio::sync::watch;
+use tonic::codegen::BoxStream;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status};
+use tracing::Instrument;
+
+use crate::leader::{self, Leader};
+use crate::mirror::Mirror;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub fn routes(mirror: Arc<Mirror>, leader: watch::Receiver<Option<Arc<Leader>>>) -> Routes {
+    Routes::new(ClusterStateServiceServer::new(Server { mirror, leader }).max_decoding_message_size(MAX_MESSAGE_BYTES))
+}
+
+struct Server {
+    mirror: Arc<Mirror>,
+    leader: watch::Receiver<Option<Arc<Leader>>>,
+}
+
+impl Server {
+    fn leader(&self) -> Result<Arc<Leader>, Status> {
+        let leader = self.leader.borrow().clone().filter(|leader| leader.term.check().is_ok());
+        leader.ok_or_else(|| Status::unavailable("this replica is not the leader"))
+    }
+}
+
+#[tonic::async_trait]
+impl ClusterStateService for Server {
+    async fn watch_state(&self, request: Request<WatchStateRequest>) -> Reply<BoxStream<WatchStateResponse>> {
+        let term = match self.leader() {
+            Ok(leader) => Some(leader.term.clone()),
+            Err(status) if request.get_ref().leader_only => return Err(status),
+            Err(_) if !self.mirror.freshness().is_synced() => {
+                return Err(Status::unavailable("this replica has not synced"));
+            }
+            Err(_) => None,
+        };
+        let parts = stream::state(self.mirror.clone(), term.as_ref().map_or(0, |term| term.epoch)).map(Ok);
+        Ok(Response::new(match term {
+            Some(term) => parts.take_until(term.ended.clone().cancelled_owned()).boxed(),
+            None => parts.boxed(),
+        }))
+    }
+
+    async fn lease_work(&self, request: Request<LeaseWorkRequest>) -> Reply<BoxStream<LeaseWorkResponse>> {
+        let leader = self.leader()?;
+        let ended = leader.term.ended.clone().cancelled_owned();
+        let leased =
+            futures::stream::once(async move { leader::lease(&leader, &request.into_inner().scheduler).await });
+        // The stream owns the lease, so the lease ends when the scheduler hangs up.
+        let work = leased.flat_map(|(work, lease)| {
+            futures::stream::iter([Ok(work)]).chain(futures::stream::pending()).take_until(lease.ended())
+        });
+        Ok(Response::new(work.take_until(ended).boxed()))
+    }
+
+    async fn submit_plan(&self, request: Request<SubmitPlanRequest>) -> Reply<SubmitPlanResponse> {
+        let leader = self.leader()?;
+        let request = request.into_inner();
+        let plan: Plan = Convert::from_wire(request.plan)?;
+        let accepted = leader.work.accept(&request.lease_id, request.revision.unwrap_or_default())?;
+        // Spawned, so that the commit finishes even if the scheduler dies.
+        let ended = leader.term.ended.clone();
+        let commit = ended.run_until_cancelled_owned(leader::commit(leader, accepted, plan).in_current_span());
+        let outcome = tokio::spawn(commit).await.ok().flatten();
+        outcome.map(Response::new).ok_or_else(|| Status::aborted("the leader's term ended during the commit"))
+    }
+}

@@ -1,0 +1,117 @@
+//! Checks a plan against the newest state, and writes what still holds.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use tenon_model::{Launch, Plan, PodRef};
+use tenon_proto::cluster::v1::{SubmitPlanResponse, WorkKind};
+use tracing::Instrument;
+
+use super::work::Grant;
+use super::{Leader, Ledger};
+use crate::disruption;
+use crate::error::{Error, Result};
+use crate::mirror::State;
+
+const CONCURRENT_CREATES: usize = 16;
+
+pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlanResponse {
+    let mut outcome = SubmitPlanResponse::default();
+    let span = tracing::info_span!("commit", launches = plan.launches.len(), moves = plan.moves.len());
+    let written = async {
+        if plan.launches.is_empty() && plan.moves.is_empty() {
+            return Ok(());
+        }
+        let _one_at_a_time = leader.work.committing.lock().await;
+        leader.term.renew().await?;
+        leader.health.begin_commit(&leader.mirror.read());
+        match grant.kind {
+            WorkKind::Provision => provision(&leader, &grant, &plan.launches, &mut outcome).await,
+            _ => disruption::begin(&leader, &plan.moves, &mut outcome).await,
+        }
+        Ok::<_, Error>(())
+    };
+    if grant.kind == WorkKind::Provision {
+        leader.nominations.replace(&leader, &plan.placements);
+        for group in &plan.unschedulable {
+            group.pods.iter().for_each(|pod| leader.events.warning(pod, "FailedScheduling", &group.reason));
+        }
+    }
+    for kept in &plan.kept {
+        if let Some(claim) = leader.mirror.read().claim(&kept.claim) {
+            match kept.wanted {
+                Some(reason) => leader.events.routine(
+                    claim.as_ref(),
+                    "DisruptionBlocked",
+                    &format!("{reason}, but {}", kept.message),
+                ),
+                None => leader.events.routine(claim.as_ref(), "Unconsolidatable", &kept.message),
+            }
+        }
+    }
+    if let Err(error) = written.instrument(span).await {
+        outcome.rejections.push(error.to_string());
+    }
+    if let Some(first) = outcome.rejections.first() {
+        tracing::info!(count = outcome.rejections.len(), first, "parts of a plan no longer held");
+        leader.metrics.rejections.inc_by(outcome.rejections.len() as u64);
+    }
+    leader.work.finish(&grant, !outcome.rejections.is_empty(), plan.recheck);
+    outcome
+}
+
+async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome: &mut SubmitPlanResponse) {
+    let mut drafts = vec![];
+    {
+        let state = leader.mirror.read();
+        let mut ledger = Ledger::default();
+        // The pods of a move that began meanwhile have replacements of which the plan may know nothing.
+        let overtaken = leader.moves.began_since(grant.since);
+        for launch in launches {
+            let checked = still_wanted(&state, launch, overtaken).and_then(|()| ledger.admit(leader, &state, launch));
+            match checked {
+                Ok(mut draft) => {
+                    draft.undoes_move = leader.moves.is_undone_by(&state, launch);
+                    drafts.push(draft);
+                }
+                Err(why) => outcome.rejections.push(format!("a launch in pool {}: {why}", launch.pool)),
+            }
+        }
+    }
+    if !drafts.is_empty() {
+        let (pods, price) = drafts.iter().fold((0, 0.0), |(pods, price), draft| {
+            (pods + draft.launch.pods.len(), price + draft.launch.expected.price)
+        });
+        tracing::info!(nodes = drafts.len(), pods, price_per_hour = format!("{price:.3}"), "launching");
+    }
+    let creates: Vec<_> =
+        drafts.iter().map(|draft| async { (draft.name.clone(), draft.create(leader, "provisioned").await) }).collect();
+    let mut creates = futures::stream::iter(creates).buffer_unordered(CONCURRENT_CREATES);
+    while let Some((name, result)) = creates.next().await {
+        match result {
+            Ok(()) => outcome.created.push(name.to_string()),
+            Err(error) => outcome.rejections.push(error.to_string()),
+        }
+    }
+}
+
+/// Refusing for one pod that has gone would starve a workload that churns, and half will do for a node.
+fn still_wanted(state: &State, launch: &Launch, overtaken: bool) -> Result<(), String> {
+    let waits = |planned: &&PodRef| {
+        state.cluster.pods.get(&planned.key).filter(|pod| pod.uid == planned.uid).is_some_and(|pod| {
+            match &pod.node_name {
+                None => pod.is_pending(),
+                Some(node) => {
+                    let leaving = state.claim_on(node).is_some_and(|claim| claim.is_leaving())
+                        || state.node(node).is_some_and(|node| node.deleted.is_some());
+                    leaving && !overtaken && pod.is_reschedulable()
+                }
+            }
+        })
+    };
+    let waiting = launch.pods.iter().filter(waits).count();
+    if waiting == 0 || waiting * 2 < launch.pods.len() {
+        return Err(format!("only {waiting} of its {} pods still need a node", launch.pods.len()));
+    }
+    Ok(())
+}

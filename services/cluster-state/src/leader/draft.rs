@@ -1,0 +1,127 @@
+//! From a planned launch to a NodeClaim.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use rand::seq::IndexedRandom;
+use serde_json::{Value, json};
+use tenon_model::{Key, Labels, Launch, NODES, NodePool, Resources, duration, keys};
+use tracing::Span;
+
+use super::Leader;
+use crate::disruption::pool_hash_annotations;
+use crate::error::Result;
+use crate::manifest::{join_within, owner_reference, taints_json};
+use crate::mirror::State;
+
+/// The launches that one commit has admitted so far.
+#[derive(Default, Clone)]
+pub struct Ledger {
+    usage: HashMap<Key, Resources>,
+    names: HashSet<Key>,
+}
+
+impl Ledger {
+    pub fn admit<'a>(&mut self, leader: &Leader, state: &State, launch: &'a Launch) -> Result<ClaimDraft<'a>, String> {
+        let pool =
+            state.cluster.pools.get(&launch.pool).filter(|pool| pool.deleted.is_none()).ok_or("the pool has gone")?;
+        if pool.generation != launch.pool_generation {
+            return Err("the pool has changed".into());
+        }
+        leader.provider_for(&pool.spec.node_class).ok_or("its provider has not answered yet")?;
+        let usage = self.usage.entry(pool.name.clone()).or_insert_with(|| state.cluster.usage(&pool.name));
+        let mut after = usage.clone();
+        after.add(&launch.max_capacity);
+        after.set(NODES, usage.get(NODES) + 1);
+        let exceeded = |(name, limit): &(&str, i64)| after.get(name) > *limit && after.get(name) > usage.get(name);
+        if let Some((resource, _)) = pool.limits.iter().find(exceeded) {
+            return Err(format!("it would exceed the limit on {resource}"));
+        }
+        let name = std::iter::repeat_with(|| claim_name(&pool.name))
+            .find(|name| !state.cluster.claims.contains_key(name) && self.names.insert(name.clone()))
+            .unwrap_or_default();
+        leader.health.admit(state, pool, &name)?;
+        *usage = after;
+        Ok(ClaimDraft { name, pool: pool.clone(), launch, undoes_move: false })
+    }
+}
+
+/// We choose the name, so that a repeated create cannot make a second claim. It fits a label's 63 characters.
+fn claim_name(pool: &str) -> Key {
+    let letters = b"bcdfghjklmnpqrstvwxz2456789".choose_multiple(&mut rand::rng(), 5);
+    let stem = pool[..pool.floor_char_boundary(57)].trim_end_matches(['.', '-']);
+    format!("{stem}-{}", letters.map(|letter| char::from(*letter)).collect::<String>()).into()
+}
+
+/// A NodeClaim that has passed the checks.
+pub struct ClaimDraft<'a> {
+    pub name: Key,
+    pool: Arc<NodePool>,
+    pub launch: &'a Launch,
+    /// It is for pods that a consolidation has just evicted.
+    pub undoes_move: bool,
+}
+
+impl ClaimDraft<'_> {
+    pub async fn create(&self, leader: &Leader, reason: &str) -> Result<()> {
+        let Self { name, pool, launch, .. } = self;
+        if let Err(error) = leader.claims.create(name, &self.manifest()).await {
+            if error.code().is_none_or(|code| code >= 500) {
+                leader.work.doubt();
+            } else if !matches!(error.code(), Some(409 | 429)) {
+                // An admission policy, or a pool that no claim can be made of: repeating it at once would not help.
+                leader.health.launch_failed(leader, pool, &format!("the API server refused its NodeClaim: {error}"));
+            }
+            return Err(error);
+        }
+        leader.metrics.created(&pool.name, reason, launch.min_values_relaxed);
+        leader.health.launch_began(leader, pool, name);
+        let message = format!("Pod should schedule on: nodeclaim/{name}");
+        launch.pods.iter().for_each(|pod| leader.events.routine(pod, "Nominated", &message));
+        Ok(())
+    }
+
+    fn manifest(&self) -> Value {
+        let Self { name, pool, launch, undoes_move } = self;
+        let (spec, class) = (&pool.spec, &pool.spec.node_class);
+        let mut labels = launch.labels.clone();
+        labels.extend(pool.labels.clone());
+        labels.extend([(keys::NODE_POOL.into(), pool.name.to_string()), (class.label_key(), class.name.clone())]);
+
+        let mut annotations: Labels = pool.annotations.clone();
+        annotations.extend([
+            (keys::PLANNED_PODS.into(), join_within(launch.pods.iter().map(|pod| &*pod.key))),
+            (keys::MAX_CAPACITY.into(), launch.max_capacity.to_string()),
+            (keys::MIN_VALUES_RELAXED.into(), launch.min_values_relaxed.to_string()),
+        ]);
+        annotations.extend(pool_hash_annotations(pool));
+        annotations.extend(undoes_move.then(|| (keys::UNDID_MOVE.into(), "true".into())));
+        annotations
+            .extend(tenon_rpc::trace::traceparent(&Span::current()).map(|parent| (keys::TRACEPARENT.into(), parent)));
+
+        let requirements = launch.requirements.iter().map(|requirement| {
+            let values = Some(&requirement.values).filter(|values| !values.is_empty());
+            json!({"key": requirement.key, "operator": requirement.operator.to_string(), "values": values, "minValues": requirement.min_values})
+        });
+        json!({
+            "apiVersion": "karpenter.sh/v1",
+            "kind": "NodeClaim",
+            "metadata": {
+                "name": **name,
+                "labels": labels,
+                "annotations": annotations,
+                "finalizers": [keys::FINALIZER],
+                "ownerReferences": [owner_reference("NodePool", &pool.name, &pool.uid)],
+            },
+            "spec": {
+                "nodeClassRef": {"group": class.group, "kind": class.kind, "name": class.name},
+                "requirements": requirements.collect::<Vec<_>>(),
+                "resources": {"requests": launch.requests.quantities()},
+                "taints": (!spec.taints.is_empty()).then(|| taints_json(&spec.taints)),
+                "startupTaints": (!spec.startup_taints.is_empty()).then(|| taints_json(&spec.startup_taints)),
+                "expireAfter": spec.expire_after.map_or("Never".into(), duration::format),
+                "terminationGracePeriod": spec.termination_grace_period.map(duration::format),
+            },
+        })
+    }
+}

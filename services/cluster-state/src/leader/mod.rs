@@ -1,0 +1,223 @@
+//! What the holder of the Lease does, from the start of its term to the end.
+
+mod classes;
+mod commit;
+mod draft;
+mod facts;
+mod health;
+mod nominations;
+mod pools;
+mod triggers;
+mod work;
+
+use std::sync::{Arc, Weak};
+
+pub use commit::commit;
+pub use draft::{ClaimDraft, Ledger};
+use futures::FutureExt;
+pub use health::closed_offerings;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::Client;
+use tenon_k8s::client::KubeArgs;
+use tenon_k8s::crds::{NodeClaim, NodePool};
+use tenon_model::{Key, Kind, NodeClassRef};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+pub use work::lease;
+
+use self::facts::Facts;
+use self::health::Health;
+use self::nominations::Nominations;
+use self::work::Board;
+use crate::actors::{Actors, Next, Turn};
+use crate::args::Settings;
+use crate::disruption;
+use crate::error::Result;
+use crate::events::Recorder;
+use crate::lease::{Elector, Term};
+use crate::lifecycle::{self, Steering};
+use crate::metrics::Metrics;
+use crate::mirror::{Mirror, Store};
+use crate::provider::Provider;
+
+/// Each has its own rate limit, so that none waits for another.
+pub struct Clients {
+    writes: Client,
+    steering: Client,
+    events: Client,
+    endpoint: String,
+}
+
+impl Clients {
+    pub async fn new(args: &KubeArgs) -> anyhow::Result<Self> {
+        Ok(Self {
+            writes: args.client().await?,
+            steering: args.client().await?,
+            events: args.client().await?,
+            endpoint: args.config().await?.cluster_url.to_string().trim_end_matches('/').to_owned(),
+        })
+    }
+}
+
+/// What a replica has, whether it leads or not.
+pub struct Replica {
+    pub mirror: Arc<Mirror>,
+    pub providers: Vec<Arc<Provider>>,
+    pub settings: Settings,
+    pub metrics: Metrics,
+    pub clients: Clients,
+}
+
+pub struct Leader {
+    pub term: Arc<Term>,
+    pub mirror: Arc<Mirror>,
+    pub providers: Vec<Arc<Provider>>,
+    pub settings: Settings,
+    pub metrics: Metrics,
+    pub events: Recorder,
+
+    /// Refuses every request once the term is over, as do the stores.
+    pub client: Client,
+    pub pools: Store<NodePool>,
+    pub claims: Store<NodeClaim>,
+    pub nodes: Store<Node>,
+    pub pods: Store<Pod>,
+
+    pub work: Board,
+    pub facts: Facts,
+    pub health: Health,
+    pub nominations: Nominations,
+    pub steering: Steering,
+    pub moves: disruption::Moves,
+    pub drift: disruption::Drift,
+
+    pub claim_actors: Arc<Actors>,
+    /// For Nodes that are deleted and have no claim.
+    pub node_actors: Arc<Actors>,
+    pub move_actors: Arc<Actors>,
+    /// For pods that wait for their successors.
+    pub released_actors: Arc<Actors>,
+    pub pool_actors: Arc<Actors>,
+    pub class_actors: Arc<Actors>,
+}
+
+impl Replica {
+    /// Stands for election and leads whenever it wins, until `shutdown`.
+    pub async fn lead(
+        self,
+        elector: Elector,
+        announce: watch::Sender<Option<Arc<Leader>>>,
+        shutdown: CancellationToken,
+    ) {
+        let elected = || async {
+            self.mirror.wait_until(|freshness| freshness.is_synced()).await;
+            elector.acquire().await
+        };
+        while let Some(term) = shutdown.run_until_cancelled(elected()).await {
+            tracing::info!(epoch = term.epoch, "leading");
+            self.metrics.leader.set(1);
+            let leader = Leader::new(&self, term.clone());
+            tokio::select! {
+                () = shutdown.cancelled() => {}
+                () = term.ended.cancelled() => {}
+                () = term.keep() => {}
+                () = leader.run(&announce) => {}
+            }
+            term.resign().await;
+            announce.send_replace(None);
+            [Kind::Closure, Kind::Backoff].into_iter().for_each(|kind| self.mirror.clear(kind));
+            self.metrics.leader.set(0);
+            tracing::info!(epoch = term.epoch, "no longer leading");
+        }
+    }
+}
+
+impl Leader {
+    fn new(replica: &Replica, term: Arc<Term>) -> Arc<Self> {
+        let Replica { mirror, clients, .. } = replica;
+        let client = fenced(&clients.writes, &term);
+        Arc::new_cyclic(|this| Self {
+            mirror: mirror.clone(),
+            providers: replica.providers.clone(),
+            settings: replica.settings,
+            metrics: replica.metrics.clone(),
+            events: Recorder::start(&fenced(&clients.events, &term)),
+            pools: Store::new(&client, mirror),
+            claims: Store::new(&client, mirror),
+            nodes: Store::new(&client, mirror),
+            pods: Store::new(&client, mirror),
+            work: Board::new(&replica.settings),
+            facts: Facts::new(&clients.endpoint),
+            health: Health::default(),
+            nominations: Nominations::default(),
+            steering: Steering::new(&fenced(&clients.steering, &term), mirror),
+            moves: disruption::Moves::default(),
+            drift: disruption::Drift::default(),
+            claim_actors: actors(this, &term, "NodeClaim", lifecycle::step),
+            node_actors: actors(this, &term, "Node", lifecycle::step_without_claim),
+            move_actors: actors(this, &term, "disruption", disruption::step),
+            released_actors: actors(this, &term, "released pod", disruption::step_released),
+            pool_actors: actors(this, &term, "NodePool", pools::step),
+            class_actors: actors(this, &term, "node class", classes::step),
+            client,
+            term,
+        })
+    }
+
+    /// Returns only if one of its tasks has died, which ends the term.
+    async fn run(self: &Arc<Self>, announce: &watch::Sender<Option<Arc<Leader>>>) {
+        // Our watches may lag behind the last writes of the leader before.
+        tokio::join!(self.claims.sync(), self.nodes.sync());
+        let _subscription = triggers::subscribe(self);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(lifecycle::steer(self.clone()));
+        tasks.spawn(lifecycle::reread_booting_nodes(self.clone()));
+        tasks.spawn(disruption::evacuate(self.clone()));
+        for provider in &self.providers {
+            let (this, provider) = (self.clone(), provider.clone());
+            tasks.spawn(async move {
+                provider.attached().await;
+                triggers::wake_all(&this);
+                tokio::join!(lifecycle::collect(&this, &provider), lifecycle::listen(&this, &provider));
+            });
+        }
+        announce.send_replace(Some(self.clone()));
+        if let Some(Err(error)) = tasks.join_next().await {
+            tracing::error!(%error, "a task of the leader died");
+        }
+    }
+
+    /// `None` for the objects of a provider that is not ours, or that has not answered yet: those are left alone.
+    pub fn provider_for(&self, class: &NodeClassRef) -> Option<&Arc<Provider>> {
+        self.providers.iter().find(|provider| provider.kind_of(class).is_some())
+    }
+}
+
+fn actors<F>(
+    leader: &Weak<Leader>,
+    term: &Term,
+    what: &'static str,
+    step: fn(Arc<Leader>, Key, Turn) -> F,
+) -> Arc<Actors>
+where
+    F: Future<Output = Result<Next>> + Send + 'static,
+{
+    let leader = leader.clone();
+    Actors::new(what, term.ended.clone(), move |key, turn| match leader.upgrade() {
+        Some(leader) => step(leader, key, turn).boxed(),
+        None => std::future::ready(Ok(Next::WhenWoken)).boxed(),
+    })
+}
+
+fn fenced(client: &Client, term: &Arc<Term>) -> Client {
+    let (inner, term) = (client.clone(), term.clone());
+    let service = tower::service_fn(move |request| {
+        let (inner, allowed) = (inner.clone(), term.check());
+        async move {
+            allowed?;
+            Ok::<_, tower::BoxError>(inner.send(request).await?)
+        }
+    });
+    Client::new(service, client.default_namespace())
+}

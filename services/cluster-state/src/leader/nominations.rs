@@ -1,0 +1,53 @@
+//! Where the last plan put pods on nodes that exist or are on their way.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tenon_model::{Key, NodeClaim, Placement, Pod};
+
+use super::Leader;
+use crate::mirror::State;
+
+#[derive(Default)]
+pub struct Nominations(Mutex<Seats>);
+
+#[derive(Default)]
+struct Seats {
+    by_pod: HashMap<Key, Key>,
+    by_claim: HashMap<Key, Vec<Key>>,
+}
+
+impl Nominations {
+    pub fn replace(&self, leader: &Leader, placements: &[Placement]) {
+        let mut seats = Seats::default();
+        for placement in placements {
+            let Some(host) = placement.claim.as_ref().or(placement.node.as_ref()) else { continue };
+            seats.by_pod.extend(placement.pods.iter().map(|pod| (pod.key.clone(), host.clone())));
+            if let Some(claim) = &placement.claim {
+                seats
+                    .by_claim
+                    .entry(claim.clone())
+                    .or_default()
+                    .extend(placement.pods.iter().map(|pod| pod.key.clone()));
+                let message = format!("Pod should schedule on: nodeclaim/{claim}");
+                placement.pods.iter().for_each(|pod| leader.events.routine(pod, "Nominated", &message));
+            }
+        }
+        *self.0.lock() = seats;
+        leader.steering.wake();
+    }
+
+    /// The pending pods that are meant for a claim: those it was bought for, unless seated elsewhere since, and others.
+    pub fn waiting_for(&self, state: &State, claim: &NodeClaim) -> Vec<Arc<Pod>> {
+        let seats = self.0.lock();
+        let planned = claim.planned_pods().filter(|pod| !seats.by_pod.contains_key(*pod));
+        let placed = seats.by_claim.get(&claim.name).into_iter().flatten().map(|pod| &**pod);
+        planned
+            .chain(placed)
+            .filter_map(|key| state.cluster.pods.get(key))
+            .filter(|pod| pod.is_pending())
+            .cloned()
+            .collect()
+    }
+}

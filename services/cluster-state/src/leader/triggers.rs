@@ -1,0 +1,130 @@
+//! Which change wakes what. Events only make things faster: whatever is unfinished also has a timer.
+
+use std::sync::Arc;
+
+use tenon_model::conditions::READY;
+use tenon_model::{Key, Node, NodeClaim, Object, Pod};
+
+use super::Leader;
+use crate::disruption::Record;
+use crate::mirror::{Change, State, Subscription};
+
+pub fn subscribe(leader: &Arc<Leader>) -> Subscription {
+    let weak = Arc::downgrade(leader);
+    leader.mirror.subscribe(move |state, change| {
+        if let Some(leader) = weak.upgrade() {
+            route(&leader, state, change);
+        }
+    })
+}
+
+pub fn wake_all(leader: &Leader) {
+    let state = leader.mirror.read();
+    state.cluster.node_classes.keys().for_each(|key| leader.class_actors.wake(key));
+    state.cluster.pools.keys().for_each(|name| leader.pool_actors.wake(name));
+    state.cluster.claims.values().for_each(|claim| wake_claim(leader, claim));
+    state.cluster.nodes.values().for_each(|node| wake_node(leader, &state, node));
+    let released = state.cluster.pods.values().filter(|pod| pod.shape.released.is_some());
+    released.for_each(|pod| leader.released_actors.wake(&pod.key));
+    leader.work.provision_soon();
+}
+
+fn route(leader: &Leader, state: &State, change: &Change) {
+    leader.work.note_change();
+    match (&change.old, &change.new) {
+        (Some(Object::Pod(old)), Some(Object::Pod(new))) => pod_changed(leader, state, Some(old), new),
+        (Some(Object::Pod(pod)), None) => wake_host(leader, state, pod),
+        (None, Some(Object::Pod(pod))) => pod_changed(leader, state, None, pod),
+
+        (old, Some(Object::NodeClaim(claim))) => {
+            if let Some(Object::NodeClaim(old)) = old {
+                wake_claim(leader, old);
+            }
+            wake_claim(leader, claim);
+            claim.pool().into_iter().for_each(|pool| leader.pool_actors.wake(&pool.into()));
+            let was_leaving = matches!(old, Some(Object::NodeClaim(old)) if old.is_leaving());
+            if claim.is_leaving() != was_leaving {
+                leader.work.provision_soon();
+            }
+        }
+        (Some(Object::NodeClaim(claim)), None) => {
+            wake_claim(leader, claim);
+            claim.pool().into_iter().for_each(|pool| leader.pool_actors.wake(&pool.into()));
+            if state.cluster.node_classes.get(&claim.spec.node_class.key()).is_some_and(|class| class.deleted.is_some())
+            {
+                leader.class_actors.wake(&claim.spec.node_class.key());
+            }
+            state.moves().for_each(|id| leader.move_actors.wake(id));
+            leader.work.provision_soon();
+        }
+
+        (_, Some(Object::Node(node))) | (Some(Object::Node(node)), None) => wake_node(leader, state, node),
+        (Some(Object::Attachment(attachment)), None) => wake_machine(leader, state, &attachment.node),
+
+        (old, Some(Object::NodePool(pool))) => {
+            leader.pool_actors.wake(&pool.name);
+            let gist = |pool: &tenon_model::NodePool| (pool.generation, pool.status.conditions.is_true(READY));
+            if !matches!(old, Some(Object::NodePool(old)) if gist(old) == gist(pool)) {
+                state.cluster.claims_of(&pool.name).for_each(|claim| leader.claim_actors.wake(&claim.name));
+                leader.work.provision_soon();
+            }
+        }
+        (Some(Object::NodePool(pool)), None) => leader.pool_actors.wake(&pool.name),
+        (_, Some(Object::NodeClass(class))) | (Some(Object::NodeClass(class)), None) => {
+            leader.class_actors.wake(&change.key);
+            let users = state.cluster.pools.values().filter(|pool| pool.spec.node_class == class.reference);
+            users.for_each(|pool| leader.pool_actors.wake(&pool.name));
+        }
+        (_, Some(Object::Pdb(pdb))) if pdb.disruptions_allowed > 0 => {
+            state
+                .cluster
+                .claims
+                .values()
+                .filter(|claim| claim.is_leaving())
+                .for_each(|claim| wake_claim(leader, claim));
+        }
+        (Some(Object::Closure(_) | Object::Backoff(_)), None) => leader.work.provision_soon(),
+        _ => {}
+    }
+}
+
+fn pod_changed(leader: &Leader, state: &State, old: Option<&Pod>, new: &Pod) {
+    if new.is_pending() && !old.is_some_and(|old| old.is_pending() && old.uid == new.uid) {
+        leader.work.batch_pod();
+    }
+    if new.shape.released.is_some() {
+        leader.released_actors.wake(&new.key);
+    }
+    wake_host(leader, state, new);
+}
+
+/// Pods matter to a node's own steps only while it is drained.
+fn wake_host(leader: &Leader, state: &State, pod: &Pod) {
+    pod.node_name.iter().for_each(|node| wake_machine(leader, state, node));
+}
+
+fn wake_machine(leader: &Leader, state: &State, node: &Key) {
+    match state.claim_on(node) {
+        Some(claim) if claim.is_leaving() => wake_claim(leader, &claim),
+        None if state.node(node).is_some_and(|node| node.deleted.is_some()) => leader.node_actors.wake(node),
+        _ => {}
+    }
+}
+
+fn wake_claim(leader: &Leader, claim: &NodeClaim) {
+    leader.claim_actors.wake(&claim.name);
+    if let Some(record) = Record::on(claim) {
+        leader.move_actors.wake(&record.id);
+    }
+}
+
+fn wake_node(leader: &Leader, state: &State, node: &Node) {
+    if node.held {
+        leader.steering.wake();
+    }
+    match state.claim_with(&node.provider_id) {
+        Some(claim) => leader.claim_actors.wake(&claim.name),
+        None if node.deleted.is_some() => leader.node_actors.wake(&node.name),
+        None => {}
+    }
+}

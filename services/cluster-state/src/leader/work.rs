@@ -1,0 +1,281 @@
+//! When there is work for a scheduler, and who has it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tenon_model::duration;
+use tenon_proto::Convert;
+use tenon_proto::cluster::v1::{LeaseWorkResponse, Revision, WorkKind};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tracing::Span;
+
+use super::Leader;
+use crate::args::Settings;
+use crate::mirror::State;
+
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+/// Pods that are still pending are looked at again this often.
+const PROVISION_RETRY: Duration = Duration::from_secs(10);
+/// Lets a run of failures or deletions gather into one round.
+const SOON: Duration = Duration::from_millis(500);
+/// The least pause between searches for disruptions. A slow search is followed by a longer one.
+const DISRUPT_PAUSE: Duration = Duration::from_secs(3);
+const DISRUPT_COST_FACTOR: u32 = 5;
+/// Prices change without any change in the cluster.
+const DISRUPT_IDLE: Duration = Duration::from_secs(600);
+
+pub struct Board {
+    batch_idle: Duration,
+    batch_max: Duration,
+    slots: Mutex<Slots>,
+    bell: Notify,
+    /// Held through a commit, so that each is checked against all before it.
+    pub committing: tokio::sync::Mutex<()>,
+}
+
+struct Slots {
+    provision: Slot,
+    disrupt: Slot,
+    /// When the first and the last pod of the open batch came.
+    batch: Option<(Instant, Instant)>,
+    /// The earliest start of the next search for disruptions.
+    disrupt_from: Instant,
+    /// A write may have landed unseen.
+    unsure: bool,
+}
+
+#[derive(Default)]
+struct Slot {
+    due: Option<Instant>,
+    out: Option<Grant>,
+}
+
+#[derive(Clone)]
+pub struct Grant {
+    id: String,
+    pub kind: WorkKind,
+    pub revision: Revision,
+    pub since: Instant,
+    /// The root of the batch's trace.
+    pub span: Span,
+    committing: bool,
+    ended: CancellationToken,
+}
+
+/// A scheduler's hold on a piece of work. Dropping it hands the work on, unless the plan is being committed.
+pub struct Lease {
+    leader: Arc<Leader>,
+    id: String,
+    ended: CancellationToken,
+}
+
+impl Slot {
+    fn due_by(&mut self, time: Instant) -> bool {
+        let sooner = self.due.is_none_or(|due| time < due);
+        self.due = self.due.filter(|_| !sooner).or(Some(time));
+        sooner
+    }
+}
+
+impl Slots {
+    fn slot(&mut self, kind: WorkKind) -> &mut Slot {
+        if kind == WorkKind::Provision { &mut self.provision } else { &mut self.disrupt }
+    }
+
+    fn holding(&mut self, id: &str) -> Option<&mut Slot> {
+        [&mut self.provision, &mut self.disrupt]
+            .into_iter()
+            .find(|slot| slot.out.as_ref().is_some_and(|grant| grant.id == id))
+    }
+}
+
+impl Board {
+    pub fn new(settings: &Settings) -> Self {
+        let now = Instant::now();
+        let due = || Slot { due: Some(now), out: None };
+        Self {
+            batch_idle: settings.batch_idle_duration.min(DISRUPT_IDLE),
+            batch_max: settings.batch_max_duration.min(DISRUPT_IDLE),
+            slots: Mutex::new(Slots {
+                provision: due(),
+                disrupt: due(),
+                batch: None,
+                disrupt_from: now,
+                unsure: false,
+            }),
+            bell: Notify::new(),
+            committing: tokio::sync::Mutex::new(()),
+        }
+    }
+
+    /// A pod has become pending.
+    pub fn batch_pod(&self) {
+        let now = Instant::now();
+        let mut slots = self.slots.lock();
+        match &mut slots.batch {
+            Some((_, last)) => *last = now,
+            None => {
+                slots.batch = Some((now, now));
+                self.bell.notify_waiters();
+            }
+        }
+    }
+
+    /// Something other than a new pod may call for a launch.
+    pub fn provision_soon(&self) {
+        if self.slots.lock().provision.due_by(Instant::now() + SOON) {
+            self.bell.notify_waiters();
+        }
+    }
+
+    /// Anything may make a disruption possible.
+    pub fn note_change(&self) {
+        let mut slots = self.slots.lock();
+        let time = slots.disrupt_from.max(Instant::now() + SOON);
+        if slots.disrupt.due_by(time) {
+            self.bell.notify_waiters();
+        }
+    }
+
+    /// A write failed in a way that leaves its outcome unknown: NodeClaims are read afresh before any more work.
+    pub fn doubt(&self) {
+        self.slots.lock().unsure = true;
+    }
+
+    /// Turns a lease into a commit, once.
+    pub fn accept(&self, id: &str, revision: Revision) -> Result<Grant, Status> {
+        let mut slots = self.slots.lock();
+        let grant = slots.holding(id).and_then(|slot| slot.out.as_mut()).filter(|grant| !grant.committing);
+        let grant = grant.ok_or_else(|| Status::aborted(format!("lease {id:?} has ended or has been used")))?;
+        if revision.epoch != grant.revision.epoch || revision.sequence < grant.revision.sequence {
+            return Err(Status::failed_precondition(format!(
+                "the plan is from {revision:?}, before {:?}",
+                grant.revision
+            )));
+        }
+        grant.committing = true;
+        Ok(grant.clone())
+    }
+
+    /// Ends a commit. With `again`, some of the plan did not hold.
+    pub fn finish(&self, grant: &Grant, again: bool, recheck: Option<Timestamp>) {
+        let now = Instant::now();
+        let routine = if grant.kind == WorkKind::Provision { PROVISION_RETRY } else { DISRUPT_IDLE };
+        let wait = if again {
+            SOON
+        } else {
+            recheck.map_or(routine, |time| duration::between(Timestamp::now(), time).clamp(SOON, routine))
+        };
+        let mut slots = self.slots.lock();
+        if grant.kind == WorkKind::Disrupt {
+            slots.disrupt_from = now + DISRUPT_PAUSE.max((now - grant.since) * DISRUPT_COST_FACTOR).min(TIME_LIMIT);
+        }
+        let slot = slots.slot(grant.kind);
+        slot.out = None;
+        slot.due_by(now + wait);
+        grant.ended.cancel();
+        self.bell.notify_waiters();
+    }
+
+    fn release(&self, id: &str) {
+        if let Some(slot) = self.slots.lock().holding(id)
+            && let Some(grant) = slot.out.take_if(|grant| !grant.committing)
+        {
+            tracing::warn!(lease = id, kind = ?grant.kind, "a scheduler dropped its work");
+            slot.due_by(Instant::now() + SOON);
+            self.bell.notify_waiters();
+        }
+    }
+
+    /// The work that is due first, and when.
+    fn next(&self, slots: &Slots) -> Option<(Instant, WorkKind)> {
+        // An open batch holds back a round that is due for other reasons: pods pack better together.
+        let closes = slots.batch.map(|(first, last)| (first + self.batch_max).min(last + self.batch_idle));
+        let provision = closes.or(slots.provision.due).filter(|_| slots.provision.out.is_none());
+        let disrupt = slots.disrupt.due.map(|due| due.max(slots.disrupt_from)).filter(|_| slots.disrupt.out.is_none());
+        let offers = [(provision, WorkKind::Provision), (disrupt, WorkKind::Disrupt)];
+        offers.into_iter().filter_map(|(time, kind)| Some((time?, kind))).min()
+    }
+
+    /// Takes work that is due, or says until when there is none.
+    fn take(&self, state: &State, epoch: u64, scheduler: &str) -> Result<Grant, Option<Instant>> {
+        let mut slots = self.slots.lock();
+        loop {
+            let (time, kind) = self.next(&slots).ok_or(None)?;
+            if time > Instant::now() {
+                return Err(Some(time));
+            }
+            slots.slot(kind).due = None;
+            let span = if kind == WorkKind::Provision {
+                slots.batch = None;
+                let evacuating = || state.cluster.claims.values().any(|claim| claim.is_leaving());
+                if state.pending_shapes().len() == 0 && !evacuating() {
+                    continue;
+                }
+                tracing::info_span!(parent: None, "provision", scheduler)
+            } else if state.cluster.claims.is_empty() {
+                continue;
+            } else {
+                tracing::info_span!(parent: None, "disrupt", scheduler)
+            };
+            let grant = Grant {
+                id: format!("{epoch}-{:016x}", rand::random::<u64>()),
+                kind,
+                revision: Revision { epoch, sequence: state.sequence },
+                since: Instant::now(),
+                span,
+                committing: false,
+                ended: CancellationToken::new(),
+            };
+            return Ok(slots.slot(kind).out.insert(grant).clone());
+        }
+    }
+}
+
+/// Waits for work.
+pub async fn lease(leader: &Arc<Leader>, scheduler: &str) -> (LeaseWorkResponse, Lease) {
+    let board = &leader.work;
+    let grant = loop {
+        leader.mirror.wait_until(|freshness| freshness.is_live()).await;
+        let rung = board.bell.notified();
+        if board.slots.lock().unsure {
+            let _no_commit = board.committing.lock().await;
+            // A write that is still under way in the API server gets a moment to land.
+            sleep(SOON).await;
+            leader.claims.sync().await;
+            board.slots.lock().unsure = false;
+        }
+        let taken = board.take(&leader.mirror.read(), leader.term.epoch, scheduler);
+        match taken {
+            Ok(grant) => break grant,
+            Err(Some(time)) => drop(timeout_at(time, rung).await),
+            Err(None) => rung.await,
+        }
+    };
+    let work = LeaseWorkResponse {
+        lease_id: grant.id.clone(),
+        kind: grant.kind.into(),
+        revision: Some(grant.revision),
+        time_limit: TIME_LIMIT.to_wire(),
+        traceparent: tenon_rpc::trace::traceparent(&grant.span).unwrap_or_default(),
+    };
+    (work, Lease { leader: leader.clone(), id: grant.id, ended: grant.ended })
+}
+
+impl Lease {
+    /// Resolves when the plan has been committed or the time is up.
+    pub async fn ended(self) {
+        let _ = timeout(TIME_LIMIT, self.ended.cancelled()).await;
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.leader.work.release(&self.id);
+    }
+}

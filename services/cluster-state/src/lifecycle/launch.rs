@@ -1,0 +1,146 @@
+//! Buys a claim's machine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tenon_model::conditions::LAUNCHED;
+use tenon_model::{NodeClaim, Object, Resources, Status, keys};
+use tenon_proto::provider::v1::{CreateInstanceRequest, Failure, FailureClass, Instance};
+
+use super::join::READY_DEPENDS_ON;
+use super::{delete, remaining, reread, warn_pods, write_conditions};
+use crate::actors::{Next, Turn};
+use crate::conditions::{Edit, as_reason};
+use crate::error::{Error, Result};
+use crate::leader::{Leader, closed_offerings};
+use crate::mirror::Guard;
+use crate::provider::Provider;
+
+/// After this many errors in a row, the pods are better off elsewhere.
+const MAX_ATTEMPTS: u32 = 3;
+/// Throttling is no fault of the pool's, and is waited out for this long.
+const THROTTLED_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, turn: Turn) -> Result<Next> {
+    let class = &claim.spec.node_class;
+    let (node_class, closed_offerings) = {
+        let state = leader.mirror.read();
+        (state.cluster.node_classes.get(&class.key()).cloned(), closed_offerings(&state, class))
+    };
+    let Some(node_class) = node_class.filter(|class| class.deleted.is_none()) else {
+        let message = format!("{class} does not exist, or is being deleted");
+        let failure = Failure { class: FailureClass::NodeClassNotReady.into(), message, ..Failure::default() };
+        return give_up(leader, &claim, &failure).await;
+    };
+    let request = CreateInstanceRequest {
+        claim: Some(claim.as_ref().into()),
+        node_class: Some(node_class.as_ref().into()),
+        cluster: Some(leader.facts.get(&leader.client).await),
+        closed_offerings,
+    };
+    leader.term.check()?;
+    let failure = match provider.client().create_instance(request).await.map(tonic::Response::into_inner) {
+        Ok(reply) => {
+            reply.failures.iter().for_each(|failure| leader.health.close(leader, class, failure, None));
+            match record(leader, &claim, reply.instance.unwrap_or_default()).await? {
+                Ok(()) => return Ok(Next::WhenWoken),
+                Err(why) => {
+                    Failure { message: format!("the provider's instance cannot be used: {why}"), ..Failure::default() }
+                }
+            }
+        }
+        Err(status) => Failure::from_status(&status),
+    };
+
+    let retry = match failure.class() {
+        FailureClass::Capacity | FailureClass::Quota | FailureClass::NodeClassNotReady => false,
+        FailureClass::Throttled => remaining(claim.created, THROTTLED_TIMEOUT).is_some(),
+        FailureClass::Denied | FailureClass::Unspecified => turn.failures + 1 < MAX_ATTEMPTS,
+    };
+    if !retry {
+        return give_up(leader, &claim, &failure).await;
+    }
+    let claim = reread(leader, &claim)?;
+    let mut edit = Edit::new(&claim.status.conditions, claim.generation);
+    edit.set(LAUNCHED, Status::Unknown, &as_reason(&failure.reason, "LaunchFailed"), &failure.message);
+    edit.sum_up(&READY_DEPENDS_ON);
+    write_conditions(leader, &claim, &edit).await?;
+    Err(Error::Other(format!("launching: {}", failure.message)))
+}
+
+/// Stores what was bought. The inner error is the provider's fault.
+async fn record(leader: &Leader, claim: &NodeClaim, instance: Instance) -> Result<Result<(), String>> {
+    let Instance { provider_id, mut labels, annotations, capacity, allocatable, image_id, price, .. } = instance;
+    if provider_id.is_empty() || allocatable.is_empty() {
+        return Ok(Err("it has no provider ID or nothing allocatable".into()));
+    }
+    if let Some(other) = leader.mirror.read().claim_with(&provider_id).filter(|other| other.uid != claim.uid) {
+        return Ok(Err(format!("{provider_id} belongs to NodeClaim {}", other.name)));
+    }
+    labels.retain(|key, _| !claim.labels.contains_key(key));
+    let mut annotations = json!(annotations);
+    annotations[keys::PRICE] = if price > 0.0 { price.to_string().into() } else { Value::Null };
+    let metadata = json!({"metadata": {"labels": labels, "annotations": annotations}});
+    // Labels first: whoever sees a provider ID may rely on them.
+    let written = async {
+        leader.claims.patch(&Object::NodeClaim(reread(leader, claim)?), Guard::Same, metadata).await?;
+        let claim = reread(leader, claim)?;
+        let mut edit = Edit::new(&claim.status.conditions, claim.generation);
+        edit.succeed(LAUNCHED);
+        edit.sum_up(&READY_DEPENDS_ON);
+        let status = json!({
+            "providerID": provider_id,
+            "imageID": Some(image_id).filter(|id| !id.is_empty()),
+            "capacity": Resources(capacity).quantities(),
+            "allocatable": Resources(allocatable).quantities(),
+            "conditions": edit.to_json(),
+        });
+        leader.claims.patch_status(&Object::NodeClaim(claim.clone()), Guard::Unchanged, status).await
+    };
+    match written.await {
+        Err(error) if error.code() == Some(422) => return Ok(Err(error.to_string())),
+        written => written?,
+    }
+    leader.health.launched(leader, claim);
+    tracing::debug!(nodeclaim = %claim.name, provider_id, "launched");
+    Ok(Ok(()))
+}
+
+/// Remembers the failure, so that the next plan goes round it, and deletes the claim. Termination asks the provider to
+/// delete by the claim's UID, so nothing leaks if a machine was bought after all.
+pub(super) async fn give_up(leader: &Leader, claim: &NodeClaim, failure: &Failure) -> Result<Next> {
+    let class = &claim.spec.node_class;
+    let pool = leader.mirror.read().pool_of(claim);
+    let (event, metric) = match failure.class() {
+        FailureClass::Capacity | FailureClass::Quota => {
+            let decided = |key: &str| [keys::INSTANCE_TYPE, keys::ZONE, keys::CAPACITY_TYPE].contains(&key);
+            let allowed: Vec<_> =
+                claim.spec.requirements.iter().filter(|requirement| decided(&requirement.key)).cloned().collect();
+            leader.health.close(leader, class, failure, Some(&allowed));
+            if failure.class() == FailureClass::Quota {
+                leader.health.over_quota(leader, claim);
+            }
+            pool.iter()
+                .for_each(|pool| leader.events.warning(pool.as_ref(), "InsufficientCapacityError", &failure.message));
+            ("InsufficientCapacityError", "insufficient_capacity")
+        }
+        other => {
+            leader.health.close(leader, class, failure, None);
+            pool.iter().for_each(|pool| leader.health.launch_failed(leader, pool, &failure.message));
+            if other == FailureClass::NodeClassNotReady {
+                ("NodeClassNotReady", "nodeclass_not_ready")
+            } else {
+                ("LaunchFailed", "launch_failed")
+            }
+        }
+    };
+    let pool = claim.pool().unwrap_or_default();
+    let message =
+        format!("A machine for pool {pool} could not be launched, so Tenon looks for another: {}", failure.message);
+    warn_pods(leader, claim, event, &message);
+    if delete(leader, claim, metric).await? {
+        leader.events.warning(claim, event, &failure.message);
+    }
+    Ok(Next::WhenWoken)
+}

@@ -1,0 +1,142 @@
+//! Steering: getting kube-scheduler to place pods as planned.
+//!
+//! A new node is cordoned when it registers, which lets its DaemonSets start and keeps other pods off. When its last
+//! other gate opens, its pods get a `nominatedNodeName` and the cordon is lifted. Nodes that open together go as one
+//! wave, because kube-scheduler retries every pending pod at each uncordon and clears the hints of those that fail.
+//! All of this is a hint: if it fails, pods land elsewhere and the next plan deals with the rest.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1;
+use kube::Client;
+use serde_json::json;
+use tenon_model::{CPU, Key, MEMORY, Node, NodeClaim, Object, Pod};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::NodePatch;
+use super::join::obstacle;
+use crate::error::retry_stale;
+use crate::leader::Leader;
+use crate::mirror::{Guard, Mirror, State, Store};
+
+/// How long a node that is ready waits for others to join its wave.
+const GATHER: Duration = Duration::from_millis(1000);
+/// When hints stop, counted from the same moment. It leaves time to lift the cordons within five seconds.
+const HINT_DEADLINE: Duration = Duration::from_millis(4200);
+const POLL: Duration = Duration::from_millis(100);
+const IDLE_POLL: Duration = Duration::from_secs(10);
+const CONCURRENCY: usize = 32;
+
+pub struct Steering {
+    pods: Store<v1::Pod>,
+    nodes: Store<v1::Node>,
+    bell: Notify,
+}
+
+/// A held node that could take its pods now.
+struct Open {
+    node: Key,
+    pods: Vec<Arc<Pod>>,
+}
+
+impl Steering {
+    pub fn new(client: &Client, mirror: &Arc<Mirror>) -> Self {
+        Self { pods: Store::new(client, mirror), nodes: Store::new(client, mirror), bell: Notify::new() }
+    }
+
+    pub fn wake(&self) {
+        self.bell.notify_one();
+    }
+
+    /// Steering cannot matter when all pending pods are alike.
+    pub fn should_hold(&self, leader: &Leader, claim: &NodeClaim) -> bool {
+        let state = leader.mirror.read();
+        leader.settings.steering
+            && state.pending_shapes().len() > 1
+            && !leader.nominations.waiting_for(&state, claim).is_empty()
+    }
+}
+
+pub async fn steer(leader: Arc<Leader>) {
+    let mut open_since: HashMap<Key, Instant> = HashMap::new();
+    loop {
+        let (open, more_to_come) = survey(&leader, &leader.mirror.read());
+        let now = Instant::now();
+        open_since =
+            open.iter().map(|open| (open.node.clone(), open_since.get(&open.node).copied().unwrap_or(now))).collect();
+        match open_since.values().min().copied() {
+            None => drop(timeout_at(now + IDLE_POLL, leader.steering.bell.notified()).await),
+            Some(first) if more_to_come && now < first + GATHER => {}
+            Some(first) => release(&leader, open, first + HINT_DEADLINE).await,
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// The held nodes that are open, and whether other nodes are still on their way.
+fn survey(leader: &Leader, state: &State) -> (Vec<Open>, bool) {
+    let mut open = vec![];
+    let mut more_to_come = false;
+    for node in state.cluster.nodes.values().filter(|node| node.held) {
+        let claim = state.claim_with(&node.provider_id).filter(|_| leader.settings.steering);
+        let pods = claim.as_ref().map(|claim| leader.nominations.waiting_for(state, claim)).unwrap_or_default();
+        if claim.is_none_or(|claim| is_open(state, &claim, node, &pods)) {
+            open.push(Open { node: node.name.clone(), pods });
+        }
+    }
+    if !open.is_empty() {
+        more_to_come = state.cluster.claims.values().any(|claim| !claim.is_initialized() && !claim.is_leaving());
+    }
+    (open, more_to_come)
+}
+
+/// Whether only our cordon keeps some pod off the node. A pod that tolerates the boot taints may be the one to remove them.
+fn is_open(state: &State, claim: &NodeClaim, node: &Node, waiting: &[Arc<Pod>]) -> bool {
+    let gates: Vec<_> = node.taints.iter().filter(|taint| claim.is_boot_taint(taint)).collect();
+    let impatient = |shape: &Arc<tenon_model::PodShape>| {
+        !gates.iter().any(|taint| shape.is_barred_by(taint)) && shape.selects(&node.name, &node.labels)
+    };
+    node.is_initialized()
+        || obstacle(claim, node, &node.taints, waiting).is_none()
+        || state.pending_shapes().any(impatient)
+}
+
+async fn release(leader: &Leader, wave: Vec<Open>, deadline: Instant) {
+    let Steering { pods, nodes, .. } = &leader.steering;
+    let mut hints: Vec<_> = wave.iter().flat_map(|open| open.pods.iter().map(|pod| (pod, &open.node))).collect();
+    // If time runs out, it is the small pods that go without: they fit wherever room is left.
+    hints.sort_by_key(|(pod, _)| {
+        Reverse(pod.shape.requests.get(CPU).saturating_add(pod.shape.requests.get(MEMORY) >> 22))
+    });
+    let count = hints.len();
+    let hinting = futures::stream::iter(hints).for_each_concurrent(CONCURRENCY, |(pod, node)| async move {
+        // The field is kube-scheduler's own, so it is set only where it is empty.
+        let current = leader.mirror.read().cluster.pods.get(&pod.key).cloned();
+        if let Some(pod) = current.filter(|pod| pod.is_pending() && pod.nominated_node_name.is_none())
+            && let Err(error) =
+                pods.patch_status(&Object::Pod(pod), Guard::Unchanged, json!({"nominatedNodeName": **node})).await
+        {
+            tracing::debug!(%error, "a pod goes unsteered");
+        }
+    });
+    let complete = timeout_at(deadline, hinting).await.is_ok();
+    tracing::debug!(nodes = wave.len(), hints = count, complete, "releasing a wave");
+
+    let lift = async |name: &Key| {
+        let lifted = retry_stale(|| async {
+            let Some(node) = leader.mirror.read().node(name) else { return Ok(()) };
+            NodePatch::new(&node).release().send(nodes).await
+        });
+        if let Err(error) = lifted.await {
+            tracing::warn!(%error, node = %name, "cannot lift a cordon yet");
+            sleep(GATHER).await;
+        }
+    };
+    let lifts: Vec<_> = wave.iter().map(|open| lift(&open.node)).collect();
+    futures::stream::iter(lifts).buffer_unordered(CONCURRENCY).count().await;
+}

@@ -1,0 +1,346 @@
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tenon_model::{
+    Cluster, Key, Kind, NamedAttachLimits, Node, NodeClaim, NodePool, Object, Pod, PodShape, Unreadable, keys,
+};
+
+use crate::disruption::Record;
+
+/// Far longer than any reply can be under way.
+const TOMBSTONE_LIFETIME: Duration = Duration::from_secs(600);
+
+pub struct Change {
+    pub kind: Kind,
+    pub key: Key,
+    pub old: Option<Object>,
+    pub new: Option<Object>,
+}
+
+/// What the API server said of one object.
+pub struct Observed {
+    pub kind: Kind,
+    pub key: Key,
+    /// Its resource version, or zero if unknown.
+    pub version: u64,
+    /// `None` if it is gone.
+    pub object: Option<Result<Object, String>>,
+}
+
+#[derive(Clone, Copy)]
+struct Version {
+    number: u64,
+    /// The state's `clock` when it was seen.
+    seen: u64,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub cluster: Cluster,
+    /// Grows with every change.
+    pub sequence: u64,
+    /// Grows with every observation.
+    pub clock: u64,
+    /// Kept apart from the objects, so that a change to a field that we ignore wakes nobody. Outlives a deleted object.
+    versions: HashMap<(Kind, Key), Version>,
+    tombstones: VecDeque<(Instant, (Kind, Key), u64)>,
+    changes: Vec<Change>,
+
+    pods_by_node: HashMap<Key, BTreeSet<Key>>,
+    nodes_by_provider_id: HashMap<String, BTreeSet<Key>>,
+    claims_by_provider_id: HashMap<String, BTreeSet<Key>>,
+    claims_by_move: HashMap<Key, BTreeSet<Key>>,
+    pending_shapes: HashMap<Arc<PodShape>, usize>,
+}
+
+impl State {
+    pub fn claim(&self, name: &str) -> Option<Arc<NodeClaim>> {
+        self.cluster.claims.get(name).cloned()
+    }
+
+    pub fn node(&self, name: &str) -> Option<Arc<Node>> {
+        self.cluster.nodes.get(name).cloned()
+    }
+
+    pub fn pool_of(&self, claim: &NodeClaim) -> Option<Arc<NodePool>> {
+        self.cluster.pools.get(claim.pool()?).cloned()
+    }
+
+    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> {
+        self.pods_by_node.get(node).into_iter().flatten().filter_map(|key| self.cluster.pods.get(key))
+    }
+
+    /// More than one means that something else has registered under the same ID.
+    pub fn nodes_with(&self, provider_id: &str) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes_by_provider_id.get(provider_id).into_iter().flatten().filter_map(|name| self.cluster.nodes.get(name))
+    }
+
+    pub fn claim_with(&self, provider_id: &str) -> Option<Arc<NodeClaim>> {
+        self.claim(self.claims_by_provider_id.get(provider_id)?.first()?)
+    }
+
+    pub fn node_of(&self, claim: &NodeClaim) -> Option<Arc<Node>> {
+        let mut nodes = self.nodes_with(&claim.status.provider_id);
+        let registered =
+            || self.nodes_with(&claim.status.provider_id).find(|node| *node.name == claim.status.node_name);
+        registered().or_else(|| nodes.next()).cloned()
+    }
+
+    pub fn claim_on(&self, node: &str) -> Option<Arc<NodeClaim>> {
+        self.claim_with(&self.cluster.nodes.get(node)?.provider_id)
+    }
+
+    /// The IDs of the moves that are under way.
+    pub fn moves(&self) -> impl Iterator<Item = &Key> {
+        self.claims_by_move.keys()
+    }
+
+    /// The claims of a move that are not deleted yet.
+    pub fn members_of(&self, id: &str) -> impl Iterator<Item = Arc<NodeClaim>> {
+        self.claims_by_move.get(id).into_iter().flatten().filter_map(|name| self.claim(name))
+    }
+
+    /// The distinct shapes of the pods that wait for a node.
+    pub fn pending_shapes(&self) -> impl ExactSizeIterator<Item = &Arc<PodShape>> {
+        self.pending_shapes.keys()
+    }
+
+    pub fn keys(&self, kind: Kind) -> Vec<Key> {
+        self.cluster.keys(kind).cloned().collect()
+    }
+
+    /// The keys of the objects of a kind that exist but could not be read.
+    pub fn unreadable(&self, kind: Kind) -> impl Iterator<Item = &Key> {
+        let kind = kind.to_string();
+        self.cluster.unreadable.values().filter(move |object| object.kind == kind).map(|object| &object.key)
+    }
+
+    /// The resource version of `object`, unless the mirror has moved on from it.
+    pub fn version_of(&self, object: &Object) -> Option<u64> {
+        let (kind, key) = (object.kind(), object.key());
+        let readable = !self.unreadable(kind).any(|other| *other == key);
+        let current = readable && self.cluster.get(kind, &key).as_ref() == Some(object);
+        self.versions.get(&(kind, key)).filter(|_| current).map(|version| version.number)
+    }
+
+    /// Takes in an observation unless it has a newer one.
+    ///
+    /// A consistent list that began at `listed_at` on the [`clock`](Self::clock) overrides all that was seen before
+    /// then, whatever the versions say: after a restore of etcd they go backwards.
+    pub fn observe(&mut self, observed: Observed, listed_at: Option<u64>) {
+        let Observed { kind, key, version, object } = observed;
+        let id = (kind, key.clone());
+        let known = self.versions.get(&id).copied();
+        let outdated = known.is_some_and(|known| {
+            let newer = known.number > version || (known.number == version && object.is_some());
+            version != 0 && newer && listed_at.is_none_or(|start| known.seen > start)
+        });
+        if outdated {
+            return;
+        }
+        self.clock += 1;
+        let number = if version == 0 { known.map_or(0, |known| known.number) } else { version };
+        self.versions.insert(id.clone(), Version { number, seen: self.clock });
+
+        let unreadable = Unreadable::key_for(&kind.to_string(), &key);
+        match object {
+            Some(Ok(object)) => self.insert(object),
+            Some(Err(error)) => {
+                tracing::warn!(%kind, %key, error, "cannot read an object");
+                return self.insert(Object::Unreadable(Arc::new(Unreadable { kind: kind.to_string(), key, error })));
+            }
+            None => {
+                self.remove(kind, &key);
+                self.bury(id);
+            }
+        }
+        self.remove(Kind::Unreadable, &unreadable);
+    }
+
+    fn bury(&mut self, id: (Kind, Key)) {
+        let now = Instant::now();
+        self.tombstones.push_back((now, id, self.clock));
+        while let Some((_, id, seen)) = self.tombstones.pop_front_if(|(since, ..)| now - *since > TOMBSTONE_LIFETIME) {
+            if self.versions.get(&id).is_some_and(|version| version.seen == seen) {
+                self.versions.remove(&id);
+            }
+        }
+    }
+
+    pub fn insert(&mut self, mut object: Object) {
+        let (kind, key) = (object.kind(), object.key());
+        let old = self.cluster.get(kind, &key);
+        if let (Object::NodeClaim(new), Some(Object::NodeClaim(old))) = (&mut object, &old)
+            && new.uid == old.uid
+            && new.status.last_pod_event < old.status.last_pod_event
+        {
+            Arc::make_mut(new).status.last_pod_event = old.status.last_pod_event;
+        }
+        if old.as_ref() != Some(&object) {
+            self.cluster.insert(object);
+            let new = self.cluster.get(kind, &key);
+            self.changed(Change { kind, key, old, new });
+        }
+    }
+
+    pub fn remove(&mut self, kind: Kind, key: &Key) {
+        if let Some(old) = self.cluster.remove(kind, key) {
+            self.changed(Change { kind, key: key.clone(), old: Some(old), new: None });
+        }
+    }
+
+    /// Notes that a pod has come to or left a node, which restarts its `consolidateAfter`.
+    pub fn note_pod_event(&mut self, node: &str, time: Timestamp) {
+        let time = Timestamp::from_second(time.as_second()).ok();
+        if let Some(mut claim) = self.claim_on(node).filter(|claim| claim.status.last_pod_event < time) {
+            Arc::make_mut(&mut claim).status.last_pod_event = time;
+            self.insert(Object::NodeClaim(claim));
+        }
+    }
+
+    pub(super) fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    fn changed(&mut self, change: Change) {
+        self.sequence += 1;
+        change.old.iter().for_each(|old| self.index(old, false));
+        change.new.iter().for_each(|new| self.index(new, true));
+        self.derive(&change);
+        self.changes.push(change);
+    }
+
+    fn index(&mut self, object: &Object, present: bool) {
+        match object {
+            Object::Pod(pod) if pod.is_pending() => {
+                let count = self.pending_shapes.entry(pod.shape.clone()).or_default();
+                *count = if present { *count + 1 } else { count.saturating_sub(1) };
+                if *count == 0 {
+                    self.pending_shapes.remove(&pod.shape);
+                }
+            }
+            Object::Pod(pod) => {
+                pod.node_name.iter().for_each(|node| file(&mut self.pods_by_node, node, &pod.key, present))
+            }
+            Object::Node(node) if !node.provider_id.is_empty() => {
+                file(&mut self.nodes_by_provider_id, &node.provider_id, &node.name, present);
+            }
+            Object::NodeClaim(claim) if claim.is_launched() => {
+                file(&mut self.claims_by_provider_id, &claim.status.provider_id, &claim.name, present);
+                if let Some(record) = Record::on(claim).filter(|_| claim.deleted.is_none()) {
+                    file(&mut self.claims_by_move, &record.id, &claim.name, present);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Keeps up what Kubernetes does not store.
+    fn derive(&mut self, change: &Change) {
+        match (&change.old, &change.new) {
+            (Some(Object::Pod(old)), new) => {
+                let seat =
+                    |pod: &Pod| pod.node_name.clone().filter(|_| pod.is_active() && !pod.shape.belongs_to_node());
+                let (before, after) = (seat(old), if let Some(Object::Pod(new)) = new { seat(new) } else { None });
+                if before != after {
+                    before.into_iter().chain(after).for_each(|node| self.note_pod_event(&node, Timestamp::now()));
+                }
+            }
+            // A pod that is bound when first seen may be old: the mirror may just be starting.
+            (None, Some(Object::Pod(pod))) if !pod.shape.belongs_to_node() => {
+                pod.node_name.iter().for_each(|node| self.note_pod_event(node, pod.created));
+            }
+            (_, Some(Object::CsiNode(_) | Object::Node(_))) => self.learn_attach_limits(&change.key),
+            _ => {}
+        }
+    }
+
+    fn learn_attach_limits(&mut self, node: &str) {
+        let instance_type = self.cluster.nodes.get(node).and_then(|node| node.labels.get(keys::INSTANCE_TYPE));
+        if let (Some(name), Some(reported)) = (instance_type, self.cluster.csi_nodes.get(node)) {
+            // Drivers register one by one, so a node that lacks one says nothing about it.
+            let mut limits =
+                self.cluster.learnt_limits.get(name.as_str()).map(|known| known.limits.clone()).unwrap_or_default();
+            limits.extend(reported.limits.clone());
+            if !limits.is_empty() {
+                self.insert(Object::LearntLimits(Arc::new(NamedAttachLimits { name: name.as_str().into(), limits })));
+            }
+        }
+    }
+}
+
+fn file<K: std::hash::Hash + Eq + Clone>(index: &mut HashMap<K, BTreeSet<Key>>, under: &K, key: &Key, present: bool) {
+    if present {
+        index.entry(under.clone()).or_default().insert(key.clone());
+    } else if index.get_mut(under).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+        index.remove(under);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(version: u64, ready: Option<bool>) -> Observed {
+        let node = |ready| Ok(Object::Node(Arc::new(Node { name: "a".into(), ready, ..Node::default() })));
+        Observed { kind: Kind::Node, key: "a".into(), version, object: ready.map(node) }
+    }
+
+    fn ready(state: &State) -> Option<bool> {
+        state.node("a").map(|node| node.ready)
+    }
+
+    #[test]
+    fn a_late_event_does_not_undo_a_write() {
+        let mut state = State::default();
+        state.observe(node(7, Some(true)), None);
+        state.observe(node(6, Some(false)), None);
+        assert_eq!(ready(&state), Some(true));
+    }
+
+    #[test]
+    fn a_late_reply_does_not_bring_back_a_deleted_object() {
+        let mut state = State::default();
+        state.observe(node(8, None), None);
+        state.observe(node(7, Some(true)), None);
+        assert_eq!(ready(&state), None);
+    }
+
+    #[test]
+    fn a_list_overrides_only_what_was_seen_before_it_began() {
+        let mut state = State::default();
+        state.observe(node(90, Some(true)), None);
+        let start = state.clock;
+        state.observe(node(5, Some(false)), Some(start));
+        assert_eq!(ready(&state), Some(false), "etcd was restored");
+
+        let start = state.clock;
+        state.observe(node(7, Some(true)), None);
+        state.observe(node(6, None), Some(start));
+        assert_eq!(ready(&state), Some(true), "we wrote it while the list was under way");
+    }
+
+    #[test]
+    fn an_unreadable_object_is_reported_and_cannot_be_written() {
+        let mut state = State::default();
+        state.observe(node(1, Some(true)), None);
+        let before = Object::Node(state.node("a").unwrap());
+        state.observe(Observed { object: Some(Err("bad".into())), ..node(2, None) }, None);
+        assert_eq!(state.unreadable(Kind::Node).count(), 1);
+        assert_eq!(state.version_of(&before), None);
+
+        state.observe(node(3, Some(true)), None);
+        assert!(state.cluster.unreadable.is_empty());
+        assert_eq!(state.version_of(&before), Some(3));
+    }
+
+    #[test]
+    fn a_change_to_nothing_that_we_keep_is_silent() {
+        let mut state = State::default();
+        state.observe(node(1, Some(true)), None);
+        state.observe(node(2, Some(true)), None);
+        assert_eq!(state.take_changes().len(), 1);
+    }
+}
