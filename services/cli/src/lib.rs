@@ -1,9 +1,66 @@
 //! The `tenon` command, and the local control plane that it shares with the tests.
 
+mod catalog;
 pub mod control_plane;
+mod convert;
 mod crds;
+mod manifest;
+mod plan;
 mod ports;
 pub mod process;
+mod serve;
+mod snapshot;
+mod text;
+mod up;
 
+use std::process::ExitCode;
+
+use clap::Parser;
 pub use crds::install_missing_crds;
 pub use ports::free_port;
+
+/// A Kubernetes node autoscaler that reads Karpenter's objects
+#[derive(Parser)]
+#[command(name = "tenon", version)]
+enum Command {
+    /// Run the autoscaler until interrupted; with no flags, on a local cluster with a demonstration
+    Up(up::Args),
+    /// Show what would be launched and removed, and at what price; needs no cluster
+    Plan(plan::Args),
+    /// Save a cluster, without secrets, as a file that `plan` replays
+    Snapshot(snapshot::Args),
+    /// Print v1beta1 pools and node classes as v1
+    Convert(convert::Args),
+    /// Run one service
+    #[command(subcommand)]
+    Serve(serve::Service),
+}
+
+/// A fault in what the user gave, which has an exit code of its own.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+struct BadInput(anyhow::Error);
+
+impl BadInput {
+    fn new(error: impl Into<anyhow::Error>) -> Self {
+        Self(error.into())
+    }
+}
+
+/// Runs the command line. It exits with 2 on bad input and with 1 on any other failure.
+pub fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Up(args) => block_on(up::run(args)),
+        Command::Plan(args) => block_on(plan::run(args)),
+        Command::Snapshot(args) => block_on(snapshot::run(args)),
+        Command::Convert(args) => convert::run(&args),
+        Command::Serve(service) => serve::run(service),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    text::tell(&format!("error: {}", text::causes(&error)));
+    ExitCode::from(if error.is::<BadInput>() { 2 } else { 1 })
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}

@@ -1,3 +1,11 @@
 //! The `tenon` command, run as a user runs it.
 
 mod control_plane;
+mod convert;
+mod dumps;
+mod files;
+mod install;
+mod snapshot;
+mod support;
+mod up;
+mod workloads;

@@ -1,0 +1,132 @@
+# The fields of each kind that bear on a plan. A plan reads no others and a snapshot saves no others, so a field that
+# may hold a secret must never be listed, nor lie under one that is kept whole.
+#
+# A field is kept whole (`all`), kept as a boolean (`flag`), kept with only the keys of `annotations` in fields.rs,
+# or narrowed to the fields listed under it. What is said of a list holds for each item.
+
+Namespace:
+  metadata: &metadata
+    name: all
+    generateName: all
+    namespace: all
+    uid: all
+    generation: all
+    creationTimestamp: all
+    deletionTimestamp: all
+    finalizers: all
+    labels: all
+    annotations: annotations
+    ownerReferences: all
+
+Pod:
+  metadata: *metadata
+  spec: &pod
+    affinity: all
+    containers: &container
+      name: all
+      ports: {containerPort: all, hostPort: all, hostIP: all, protocol: all}
+      resources: all
+      restartPolicy: all
+    initContainers: *container
+    hostNetwork: flag
+    nodeName: all
+    nodeSelector: all
+    overhead: all
+    priority: all
+    priorityClassName: all
+    resourceClaims: all
+    resources: all
+    runtimeClassName: all
+    schedulingGates: all
+    terminationGracePeriodSeconds: all
+    tolerations: all
+    topologySpreadConstraints: all
+    volumes:
+      name: all
+      persistentVolumeClaim: {claimName: all}
+      ephemeral:
+        volumeClaimTemplate:
+          metadata: *metadata
+          spec: &claim {accessModes: all, storageClassName: all, volumeName: all}
+  status:
+    phase: all
+    startTime: all
+    nominatedNodeName: all
+    conditions: &conditions {type: all, status: all, reason: all}
+    containerStatuses: &resized {name: all, resources: all, allocatedResources: all}
+    initContainerStatuses: *resized
+
+DaemonSet:
+  metadata: *metadata
+  spec:
+    template: &template {metadata: *metadata, spec: *pod}
+Deployment: &replicated
+  metadata: *metadata
+  spec: {replicas: all, template: *template}
+ReplicaSet: *replicated
+ReplicationController: *replicated
+StatefulSet:
+  metadata: *metadata
+  spec:
+    replicas: all
+    ordinals: all
+    template: *template
+    volumeClaimTemplates: {metadata: *metadata, spec: *claim}
+Job:
+  metadata: *metadata
+  spec: {parallelism: all, completions: all, suspend: flag, template: *template}
+  status: {succeeded: all, conditions: *conditions}
+
+Node:
+  metadata: *metadata
+  spec: {providerID: all, taints: all, unschedulable: flag}
+  status: {capacity: all, allocatable: all, conditions: *conditions}
+NodePool:
+  metadata: *metadata
+  spec:
+    template: {metadata: *metadata, spec: all}
+    disruption: all
+    limits: all
+    replicas: all
+    weight: all
+NodeClaim:
+  metadata: *metadata
+  spec: all
+  status:
+    nodeName: all
+    providerID: all
+    imageID: all
+    capacity: all
+    allocatable: all
+    lastPodEventTime: all
+    conditions: {type: all, status: all, reason: all, lastTransitionTime: all, observedGeneration: all}
+
+PersistentVolumeClaim:
+  metadata: *metadata
+  spec: *claim
+  status: {phase: all}
+PersistentVolume:
+  metadata: *metadata
+  spec:
+    nodeAffinity: all
+    csi: {driver: all}
+    # Of the in-tree plugins, only which one it is matters.
+    awsElasticBlockStore: {}
+    azureDisk: {}
+    azureFile: {}
+    cinder: {}
+    gcePersistentDisk: {}
+    portworxVolume: {}
+    vsphereVolume: {}
+StorageClass: {metadata: *metadata, provisioner: all, volumeBindingMode: all, allowedTopologies: all}
+CSINode:
+  metadata: *metadata
+  spec: {drivers: {name: all, allocatable: all}}
+
+PodDisruptionBudget:
+  metadata: *metadata
+  spec: all
+  status: {disruptionsAllowed: all, observedGeneration: all}
+LimitRange: {metadata: *metadata, spec: all}
+PriorityClass: {metadata: *metadata, value: all, globalDefault: flag}
+RuntimeClass: {metadata: *metadata, overhead: all, scheduling: all}

@@ -1,0 +1,155 @@
+//! Kubernetes objects from files as people have them.
+
+pub(crate) mod fields;
+mod files;
+pub(crate) mod kinds;
+mod parse;
+pub(crate) mod schema;
+pub(crate) mod template;
+pub(crate) mod upgrade;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::text::tell;
+
+/// Beyond this many, notes are counted and not shown.
+const MAX_NOTES_SHOWN: usize = 30;
+
+/// One object, and where it came from.
+pub(crate) struct Document {
+    pub(crate) source: Arc<str>,
+    pub(crate) value: Value,
+}
+
+impl Document {
+    pub(crate) fn text(&self, pointer: &str) -> Option<&str> {
+        self.value.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
+    }
+
+    pub(crate) fn kind(&self) -> &str {
+        self.text("/kind").unwrap_or_default()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.text("/metadata/name").unwrap_or_default()
+    }
+
+    /// The group and version, or `None` if it states none.
+    pub(crate) fn api_version(&self) -> Option<(&str, &str)> {
+        self.text("/apiVersion").map(|text| text.split_once('/').unwrap_or(("", text)))
+    }
+
+    /// Whether an API server has accepted it, and so has checked it and filled in its defaults.
+    pub(crate) fn is_stored(&self) -> bool {
+        self.text("/metadata/uid").is_some()
+    }
+
+    /// How messages name it: `web.yaml: Deployment shop/web`.
+    pub(crate) fn label(&self) -> String {
+        let namespace = self.text("/metadata/namespace").map(|namespace| format!("{namespace}/")).unwrap_or_default();
+        format!("{}: {} {namespace}{}", self.source, self.kind(), self.name()).trim_end().to_owned()
+    }
+
+    /// Reads it as `T`. An error names the field; a field that `T` lacks becomes a note.
+    pub(crate) fn decode<T: DeserializeOwned>(&self, notes: &mut Notes) -> anyhow::Result<T> {
+        let mut ignored = |path: serde_ignored::Path| {
+            let path = path.to_string().replace(".?", "");
+            if !self.is_stored() && !["apiVersion", "kind"].contains(&path.as_str()) {
+                notes.add(format!("{}: {path} is not a known field, and was ignored", self.label()));
+            }
+        };
+        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&self.value, &mut ignored)).map_err(|error| {
+            match error.path().iter().next() {
+                Some(_) => anyhow!("{}: {}", error.path(), error.inner()),
+                None => anyhow!("{}", error.inner()),
+            }
+        })
+    }
+}
+
+/// What was assumed or passed over. None of it stops a command.
+#[derive(Default)]
+pub(crate) struct Notes(BTreeSet<String>);
+
+impl Notes {
+    pub(crate) fn add(&mut self, note: String) {
+        self.0.insert(note);
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
+    pub(crate) fn tell(&self) {
+        self.iter().take(MAX_NOTES_SHOWN).for_each(|note| tell(&format!("note: {note}")));
+        if self.0.len() > MAX_NOTES_SHOWN {
+            tell(&format!("note: and {} more", self.0.len() - MAX_NOTES_SHOWN));
+        }
+    }
+}
+
+/// Every object in the given files, folders and `-`, in order, with lists unpacked. `except` is passed over.
+pub(crate) fn read(paths: &[PathBuf], except: Option<&Path>, notes: &mut Notes) -> anyhow::Result<Vec<Document>> {
+    let except = except.and_then(|path| path.canonicalize().ok());
+    let mut documents = Vec::new();
+    for file in files::find(paths)? {
+        if except.is_some() && file.path.canonicalize().ok() == except {
+            continue;
+        }
+        let source: Arc<str> = file.name().into();
+        let text = file.read().with_context(|| source.clone())?;
+        let mut objects = Vec::new();
+        for (index, value) in parse::documents(&text).with_context(|| source.clone())?.into_iter().enumerate() {
+            let place = || format!("{source}: document {}", index + 1);
+            if !unpack(value, None, &mut objects).with_context(place)? {
+                // A folder may well hold a chart's values or a tool's settings.
+                if !file.found_in_folder {
+                    bail!("{}: it is not a Kubernetes object, which has an apiVersion and a kind", place());
+                }
+                notes.add(format!("{} is not a Kubernetes object, and was ignored", place()));
+            }
+        }
+        if text.trim().is_empty() {
+            notes.add(format!("{source} is empty"));
+        }
+        documents.extend(objects.into_iter().map(|value| Document { source: source.clone(), value }));
+    }
+    Ok(documents)
+}
+
+/// Returns false if any of `value` is no object at all. The items of a typed list may leave their type to `list`.
+fn unpack(mut value: Value, list: Option<(&Value, &str)>, objects: &mut Vec<Value>) -> anyhow::Result<bool> {
+    if let (Some((api_version, kind)), Some(item)) = (list, value.as_object_mut()) {
+        item.entry("apiVersion").or_insert_with(|| api_version.clone());
+        item.entry("kind").or_insert_with(|| kind.into());
+    }
+    let kind = value["kind"].as_str().unwrap_or_default().to_owned();
+    let (items, list) = match &mut value {
+        Value::Null => return Ok(true),
+        Value::Array(items) => (std::mem::take(items), None),
+        Value::Object(object) if kind.ends_with("List") && object.contains_key("items") => {
+            let items = match object.remove("items") {
+                Some(Value::Array(items)) => items,
+                Some(Value::Null) => Vec::new(),
+                _ => bail!("{kind}: items is not a list"),
+            };
+            (items, kind.strip_suffix("List").filter(|kind| !kind.is_empty()).map(|kind| (&value["apiVersion"], kind)))
+        }
+        Value::Object(object) if object.is_empty() => return Ok(true),
+        Value::Object(_) if !kind.is_empty() => {
+            objects.push(value);
+            return Ok(true);
+        }
+        Value::Object(object) if object.contains_key("metadata") || object.contains_key("spec") => {
+            bail!("the object {} has no kind", value["metadata"]["name"])
+        }
+        _ => return Ok(false),
+    };
+    items.into_iter().try_fold(true, |all, item| Ok(unpack(item, list, objects)? && all))
+}

@@ -1,0 +1,195 @@
+//! Reads documents into a cluster.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, Pod};
+use k8s_openapi::api::storage::v1::CSINode;
+use tenon_k8s::compact::Compact;
+use tenon_k8s::crds::{NodeClaim, NodePool};
+use tenon_model::{self as model, Catalog, Cluster, Object};
+
+use super::admission::Admission;
+use super::budgets::Budgets;
+use super::nodes;
+use super::volumes::Volumes;
+use super::workloads::Workloads;
+use crate::manifest::kinds::{NODE_CLASSES, PLANNED};
+use crate::manifest::{Document, Notes, fields, template};
+use crate::text::{count, nearest};
+
+/// Kinds that change how other objects are read, and so go first.
+const POLICIES: [&str; 4] = ["LimitRange", "PriorityClass", "RuntimeClass", "StorageClass"];
+
+/// The cluster as it would be once `documents` were applied and their pods created.
+pub(super) fn cluster(mut documents: Vec<Document>, catalog: &Catalog, notes: &mut Notes) -> anyhow::Result<Cluster> {
+    keep_planned_kinds(&mut documents, notes);
+    // What exists comes before what is applied over it.
+    documents.sort_by_cached_key(|document| (!POLICIES.contains(&document.kind()), !document.is_stored()));
+
+    let mut inventory = Inventory::default();
+    let mut sources = BTreeMap::new();
+    for (index, mut document) in documents.into_iter().enumerate() {
+        if let (None, Some(prefix)) = (document.text("/metadata/name"), document.text("/metadata/generateName")) {
+            document.value["metadata"]["name"] = format!("{prefix}{index}").into();
+        }
+        let label = document.label();
+        if !document.is_stored() {
+            let namespace = document.text("/metadata/namespace").unwrap_or("default");
+            let identity = [document.kind(), namespace, document.name()].map(str::to_owned);
+            if let Some(earlier) = sources.insert(identity, document.source.clone()) {
+                notes.add(format!("{label}: it replaces the one of that name in {earlier}"));
+            }
+        }
+        fields::narrow(&mut document, notes);
+        inventory.add(document, catalog, notes).context(label)?;
+    }
+
+    let Inventory { mut cluster, admission, volumes, workloads, budgets } = inventory;
+    workloads.expand(&mut cluster, &admission, &volumes, notes)?;
+    nodes::add_missing_claims(&mut cluster, notes);
+    budgets.settle(&mut cluster);
+    add_missing_namespaces(&mut cluster);
+    Ok(cluster)
+}
+
+fn keep_planned_kinds(documents: &mut Vec<Document>, notes: &mut Notes) {
+    let mut ignored = BTreeMap::<String, usize>::new();
+    documents.retain(|document| {
+        let (kind, known) = (document.kind(), || PLANNED.iter().chain(&NODE_CLASSES));
+        if !known().any(|known| known.matches(document)) {
+            match nearest(kind, known().map(|known| known.kind)).and_then(|kind| known().find(|k| k.kind == kind)) {
+                Some(meant) => notes.add(format!(
+                    "{}: it was ignored; did you mean kind {} in apiVersion {}?",
+                    document.label(),
+                    meant.kind,
+                    meant.api_version()
+                )),
+                None => *ignored.entry(kind.to_owned()).or_default() += 1,
+            }
+        }
+        PLANNED.iter().any(|planned| planned.matches(document))
+    });
+    if !ignored.is_empty() {
+        let total = count(ignored.values().sum(), "object");
+        notes.add(format!("ignored {total} of other kinds: {}", ignored.into_keys().collect::<Vec<_>>().join(", ")));
+    }
+}
+
+#[derive(Default)]
+struct Inventory {
+    cluster: Cluster,
+    admission: Admission,
+    volumes: Volumes,
+    workloads: Workloads,
+    budgets: Budgets,
+}
+
+impl Inventory {
+    fn add(&mut self, mut document: Document, catalog: &Catalog, notes: &mut Notes) -> anyhow::Result<()> {
+        ensure!(!document.name().is_empty(), "metadata.name: is missing, or is not text");
+        template::ensure_rendered(&document.value)?;
+        // The typed readers insist on their own version, and older ones differ in nothing that is read here.
+        if let Some(("karpenter.sh", version)) = document.api_version() {
+            ensure!(version == "v1", "apiVersion: {version} is neither v1 nor v1beta1");
+        } else if let Some(fields) = document.value.as_object_mut() {
+            fields.remove("apiVersion");
+        }
+        let object = match document.kind() {
+            "NodePool" => pool(&document, notes)?,
+            "NodeClaim" => claim(&document, notes)?,
+            "Node" => nodes::read(&document, catalog, notes)?,
+            "Namespace" => document.decode::<Namespace>(notes)?.compact()?,
+            "PersistentVolume" => document.decode::<PersistentVolume>(notes)?.compact()?,
+            "CSINode" => document.decode::<CSINode>(notes)?.compact()?,
+            "StorageClass" => self.volumes.add_class(&document.decode(notes)?)?,
+            "PodDisruptionBudget" => self.budgets.add(document.decode(notes)?)?,
+            "DaemonSet" => self.daemon_set(&document, notes)?,
+            "Pod" => return self.add_pod(&document, notes),
+            "PersistentVolumeClaim" => {
+                return self.volumes.add_claim(document.decode(notes)?, &mut self.cluster, notes);
+            }
+            "LimitRange" | "PriorityClass" | "RuntimeClass" => return self.admission.add(&document, notes),
+            _ => return self.workloads.add(&document, notes),
+        };
+        self.cluster.insert(object);
+        Ok(())
+    }
+
+    fn daemon_set(&self, document: &Document, notes: &mut Notes) -> anyhow::Result<Object> {
+        let mut set: DaemonSet = document.decode(notes)?;
+        if let Some(spec) = &mut set.spec.template.spec {
+            self.admission.admit(namespace(&set.metadata.namespace), spec, notes);
+        }
+        Ok(set.compact()?)
+    }
+
+    fn add_pod(&mut self, document: &Document, notes: &mut Notes) -> anyhow::Result<()> {
+        let mut source: Pod = document.decode(notes)?;
+        let namespace = namespace(&source.metadata.namespace).to_owned();
+        if let Some(spec) = source.spec.as_mut().filter(|spec| spec.node_name.is_none() && !document.is_stored()) {
+            ensure!(!spec.containers.is_empty(), "spec.containers: is missing");
+            self.admission.admit(&namespace, spec, notes);
+        }
+        // Owners that were written by hand often leave this out.
+        if let Some([only]) = source.metadata.owner_references.as_deref_mut().filter(|_| !document.is_stored()) {
+            only.controller.get_or_insert(true);
+        }
+        let Object::Pod(pod) = source.compact()? else { bail!("it is not a pod") };
+        let mut pod = Arc::unwrap_or_clone(pod);
+        // Applying a pod's manifest again does not take it off its node.
+        if pod.node_name.is_none() && self.cluster.pods.get(&pod.key).is_some_and(|old| old.node_name.is_some()) {
+            return Ok(());
+        }
+        if pod.uid.is_empty() {
+            pod.uid = pod.key.clone();
+        }
+        pod.unschedulable = pod.node_name.is_none();
+        pod.ready |= pod.node_name.is_some() && document.value["status"]["conditions"].is_null();
+        if let Some(spec) = source.spec.as_ref().filter(|_| pod.unschedulable) {
+            for (volume, template) in self.volumes.ephemeral_claims(spec, &mut self.cluster, notes)? {
+                template.create(format!("{}-{volume}", pod.key).into(), &mut self.cluster);
+            }
+        }
+        self.cluster.insert(Object::Pod(Arc::new(pod)));
+        Ok(())
+    }
+}
+
+pub(super) fn namespace(stated: &Option<String>) -> &str {
+    stated.as_deref().filter(|name| !name.is_empty()).unwrap_or("default")
+}
+
+/// A faulty pool in a file is the user's to mend. One that a cluster holds is a fact, and launches nothing.
+fn pool(document: &Document, notes: &mut Notes) -> anyhow::Result<Object> {
+    let object = document.decode::<NodePool>(notes)?.compact()?;
+    if let Object::NodePool(pool) = &object
+        && let Some(fault) = &pool.invalid
+    {
+        ensure!(document.is_stored(), "{fault}");
+        notes.add(format!("{}: it launches nothing: {fault}", document.label()));
+    }
+    Ok(object)
+}
+
+fn claim(document: &Document, notes: &mut Notes) -> anyhow::Result<Object> {
+    let mut claim: NodeClaim = document.decode(notes)?;
+    if document.value["metadata"]["creationTimestamp"].is_null() {
+        // Its age is unknown, not infinite.
+        claim.spec.expire_after = "Never".into();
+    }
+    Ok(claim.compact()?)
+}
+
+/// Affinity terms select namespaces by the label that holds the name, which every namespace has.
+fn add_missing_namespaces(cluster: &mut Cluster) {
+    for pod in cluster.pods.values() {
+        let name = pod.shape.namespace.as_str();
+        if !cluster.namespaces.contains_key(name) {
+            let labels = [("kubernetes.io/metadata.name".to_owned(), name.to_owned())].into();
+            cluster.namespaces.insert(name.into(), Arc::new(model::Namespace { name: name.into(), labels }));
+        }
+    }
+}

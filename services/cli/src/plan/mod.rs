@@ -1,0 +1,89 @@
+//! `tenon plan`: what Tenon would do with the given objects.
+//!
+//! The engine expects a cluster in which the API server and the controllers have done their work. The modules here do
+//! that work for objects that come from files.
+
+mod admission;
+mod budgets;
+mod inventory;
+mod nodes;
+mod pools;
+mod report;
+mod solve;
+mod table;
+mod volumes;
+mod workloads;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use jiff::Timestamp;
+
+use self::report::Report;
+use crate::manifest::{self, Document, Notes, schema, upgrade};
+use crate::{BadInput, catalog, snapshot, text};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A file, a folder or -, holding YAML or JSON: manifests, dumps or a snapshot
+    #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1.., required_unless_present = "kubeconfig")]
+    files: Vec<PathBuf>,
+
+    /// The catalogue, in the format of Karpenter's KWOK provider [default: that provider's 144 types]
+    #[arg(long, value_name = "FILE")]
+    instance_types: Option<PathBuf>,
+
+    /// Plan for this cluster as if the files were applied to it; nothing is changed
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// How to print the plan
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Format {
+    Table,
+    Json,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let catalog = Arc::new(catalog::load(args.instance_types.as_deref())?);
+    let mut notes = Notes::default();
+    let (taken, from_files) = read_files(&args, &mut notes).map_err(BadInput::new)?;
+    let mut documents = match args.kubeconfig {
+        Some(kubeconfig) => snapshot::read_cluster(Some(kubeconfig)).await?,
+        None => Vec::new(),
+    };
+    documents.extend(from_files);
+
+    let mut cluster = inventory::cluster(documents, &catalog, &mut notes).map_err(BadInput::new)?;
+    let catalogs = pools::connect(&mut cluster, &catalog, &mut notes);
+    let solution = solve::solve(&cluster, &catalogs, taken.unwrap_or_else(Timestamp::now));
+    let report = Report::new(&cluster, &catalog, &solution, &mut notes);
+    notes.tell();
+    text::print(&match args.output {
+        Format::Table => table::render(&report),
+        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+    })
+}
+
+/// The objects in today's versions, and the time of the snapshot if there is one among them.
+fn read_files(args: &Args, notes: &mut Notes) -> anyhow::Result<(Option<Timestamp>, Vec<Document>)> {
+    let mut documents = manifest::read(&args.files, args.instance_types.as_deref(), notes)?;
+    upgrade::pools(&mut documents, None, notes)?;
+    let (mut taken, mut objects) = (None, Vec::new());
+    for mut document in documents {
+        if snapshot::is_snapshot(&document) {
+            let (time, items) = snapshot::open(&mut document).with_context(|| document.label())?;
+            taken = taken.max(Some(time));
+            objects.extend(items);
+        } else {
+            schema::ensure_known_fields(&document).with_context(|| document.label())?;
+            objects.push(document);
+        }
+    }
+    Ok((taken, objects))
+}

@@ -1,0 +1,64 @@
+//! One round of the engine: provisioning, then disruption.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tenon_engine::Input;
+use tenon_model::{Catalogs, ClaimSpec, Cluster, Key, NodeClaim, Plan, keys};
+
+pub(super) struct Solution {
+    pub(super) plan: Plan,
+    /// Spent in the engine.
+    pub(super) took: Duration,
+}
+
+pub(super) fn solve(cluster: &Cluster, catalogs: &Catalogs, now: Timestamp) -> Solution {
+    let mut took = Duration::ZERO;
+    let mut timed = |solver: fn(Input) -> Plan, cluster: &Cluster| {
+        let began = Instant::now();
+        let plan = solver(Input { cluster, catalogs, now, seed: 0, options: Default::default() });
+        took += began.elapsed();
+        plan
+    };
+    let mut plan = timed(tenon_engine::provision, cluster);
+    if !cluster.claims.is_empty() {
+        plan.moves = timed(tenon_engine::disrupt, &committed(cluster, &plan, now)).moves;
+    }
+    Solution { plan, took }
+}
+
+/// The cluster with `plan` under way, so that disruption takes neither the room nor the limits that it has used.
+fn committed(cluster: &Cluster, plan: &Plan, now: Timestamp) -> Cluster {
+    let mut cluster = cluster.clone();
+    for placement in &plan.placements {
+        let Some(node) = placement.node.as_ref().and_then(|name| cluster.nodes.get_mut(name)) else { continue };
+        Arc::make_mut(node).do_not_disrupt = true;
+        for placed in &placement.pods {
+            if let Some(pod) = cluster.pods.get_mut(&placed.key).map(Arc::make_mut) {
+                (pod.node_name, pod.unschedulable) = (placement.node.clone(), false);
+            }
+        }
+    }
+    for (index, launch) in plan.launches.iter().enumerate() {
+        let Some(pool) = cluster.pools.get(&launch.pool) else { continue };
+        let name: Key = format!("(new node {})", index + 1).into();
+        let mut labels = pool.labels.clone();
+        labels.extend(launch.labels.clone());
+        labels.insert(keys::NODE_POOL.into(), pool.name.to_string());
+        let pods: Vec<_> = launch.pods.iter().map(|pod| &*pod.key).collect();
+        let annotations = [(keys::PLANNED_PODS, pods.join(",")), (keys::MAX_CAPACITY, launch.max_capacity.to_string())];
+        let claim = NodeClaim {
+            name: name.clone(),
+            uid: name.clone(),
+            created: now,
+            labels,
+            annotations: annotations.map(|(key, value)| (key.to_owned(), value)).into(),
+            spec: ClaimSpec { requirements: launch.requirements.clone(), ..pool.spec.clone() },
+            requests: launch.requests.clone(),
+            ..NodeClaim::default()
+        };
+        cluster.claims.insert(name, Arc::new(claim));
+    }
+    cluster
+}

@@ -1,0 +1,263 @@
+//! The pods that Deployments, ReplicaSets, ReplicationControllers, StatefulSets and Jobs stand for.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::apps::v1::StatefulSetOrdinals;
+use k8s_openapi::api::batch::v1::JobStatus;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodSpec, PodTemplateSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+use tenon_k8s::compact::pod_shape;
+use tenon_model::{Cluster, Key, Owner, Pod, PodShape};
+
+use super::admission::Admission;
+use super::inventory::namespace;
+use super::volumes::Volumes;
+use crate::manifest::{Document, Notes};
+
+/// Several times what the largest clusters hold.
+const MAX_PODS: usize = 1_000_000;
+
+/// The fields of all five kinds.
+#[derive(Deserialize)]
+struct Manifest {
+    metadata: ObjectMeta,
+    spec: Spec,
+    #[serde(default)]
+    status: JobStatus,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    template: PodTemplateSpec,
+    replicas: Option<u32>,
+    parallelism: Option<u32>,
+    completions: Option<u32>,
+    #[serde(default)]
+    suspend: bool,
+    ordinals: Option<StatefulSetOrdinals>,
+    #[serde(default)]
+    volume_claim_templates: Vec<PersistentVolumeClaim>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Id {
+    namespace: String,
+    name: String,
+    kind: String,
+}
+
+struct Workload {
+    label: String,
+    manifest: Manifest,
+    /// As written, before admission.
+    shape: PodShape,
+    /// The replicas and shape of the first definition, if a later one was applied over it.
+    was: Option<(usize, PodShape)>,
+}
+
+#[derive(Default)]
+pub(super) struct Workloads(BTreeMap<Id, Workload>);
+
+impl Workloads {
+    pub(super) fn add(&mut self, document: &Document, notes: &mut Notes) -> anyhow::Result<()> {
+        let mut manifest: Manifest = document.decode(notes)?;
+        let namespace = namespace(&manifest.metadata.namespace).to_owned();
+        let id = Id { namespace, name: document.name().into(), kind: document.kind().into() };
+        let shape = shape(&id, &manifest.spec.template, pod_spec(&manifest)?)?;
+        let was = self.0.remove(&id).map(|old| {
+            // Where a manifest leaves the replicas to an autoscaler, applying it does not change them.
+            manifest.spec.replicas = manifest.spec.replicas.or(old.manifest.spec.replicas);
+            let replicas = old.replicas(&id);
+            old.was.unwrap_or((replicas, old.shape))
+        });
+        self.0.insert(id, Workload { label: document.label(), manifest, shape, was });
+        Ok(())
+    }
+
+    pub(super) fn expand(
+        self,
+        cluster: &mut Cluster,
+        admission: &Admission,
+        volumes: &Volumes,
+        notes: &mut Notes,
+    ) -> anyhow::Result<()> {
+        let mut owned = self.pods_by_workload(cluster);
+        let mut order: Vec<_> = self.0.iter().filter(|(id, _)| self.deployment_of(id).is_none()).collect();
+        // A StatefulSet's pods must have their names, which its volume claims repeat. Any other's can make way.
+        order.sort_by_key(|(id, _)| id.kind != "StatefulSet");
+        for (id, workload) in order {
+            let missing = workload.reconcile(id, owned.remove(id).unwrap_or_default(), cluster);
+            if missing > 0 {
+                let mut spec = pod_spec(&workload.manifest)?.clone();
+                admission.admit(&id.namespace, &mut spec, notes);
+                let created = workload.create_pods(id, &spec, missing, cluster, volumes, notes);
+                created.with_context(|| workload.label.clone())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The Deployment in the input that a ReplicaSet belongs to, whether or not the ReplicaSet is there too.
+    fn deployment_of(&self, set: &Id) -> Option<Id> {
+        let name = match self.0.get(set) {
+            _ if set.kind != "ReplicaSet" => return None,
+            Some(Workload {
+                manifest: Manifest { metadata: ObjectMeta { owner_references: Some(owners), .. }, .. },
+                ..
+            }) => &owners.iter().find(|owner| owner.kind == "Deployment")?.name,
+            Some(workload) if !workload.shape.labels.contains_key("pod-template-hash") => return None,
+            _ => set.name.rsplit_once('-').map_or(set.name.as_str(), |(name, _hash)| name),
+        };
+        let id = Id { namespace: set.namespace.clone(), name: name.to_owned(), kind: "Deployment".into() };
+        self.0.contains_key(&id).then_some(id)
+    }
+
+    fn pods_by_workload(&self, cluster: &Cluster) -> HashMap<Id, Vec<Arc<Pod>>> {
+        let mut owned = HashMap::<_, Vec<_>>::new();
+        for pod in cluster.pods.values() {
+            let id = match &pod.shape.owner {
+                Some(Owner { kind, name }) => {
+                    let id = Id { namespace: pod.shape.namespace.clone(), name: name.clone(), kind: kind.clone() };
+                    Some(self.deployment_of(&id).unwrap_or(id))
+                }
+                None => self.adopter_of(pod),
+            };
+            // A failed pod is replaced, except that a Job's finished pods are its work done.
+            if let Some(id) = id.filter(|id| pod.is_active() || id.kind == "Job") {
+                owned.entry(id).or_default().push(pod.clone());
+            }
+        }
+        owned
+    }
+
+    /// For dumps that lack owner references: the workload whose name and labels the pod bears.
+    fn adopter_of(&self, pod: &Pod) -> Option<Id> {
+        pod.name().rmatch_indices('-').find_map(|(end, _)| {
+            let first =
+                Id { namespace: pod.shape.namespace.clone(), name: pod.name()[..end].into(), kind: String::new() };
+            let mut named =
+                self.0.range(&first..).take_while(|(id, _)| id.namespace == first.namespace && id.name == first.name);
+            let bears = |(key, value)| pod.shape.labels.get::<String>(key) == Some(value);
+            let (id, _) = named.find(|(_, workload)| workload.shape.labels.iter().all(bears))?;
+            Some(self.deployment_of(id).unwrap_or_else(|| id.clone()))
+        })
+    }
+}
+
+impl Workload {
+    fn replicas(&self, id: &Id) -> usize {
+        let Manifest { metadata, spec, status } = &self.manifest;
+        let mut conditions = status.conditions.iter().flatten();
+        let finished = conditions.any(|c| c.status == "True" && ["Complete", "Failed"].contains(&c.type_.as_str()));
+        if metadata.deletion_timestamp.is_some() || finished || spec.suspend {
+            return 0;
+        }
+        if id.kind != "Job" {
+            return spec.replicas.unwrap_or(1) as usize;
+        }
+        let succeeded = status.succeeded.unwrap_or(0).try_into().unwrap_or(0);
+        let left = spec.completions.map_or(u32::MAX, |completions| completions.saturating_sub(succeeded));
+        spec.parallelism.unwrap_or(1).min(left) as usize
+    }
+
+    /// Removes the pods that a newly applied definition would end, and returns how many to create.
+    fn reconcile(&self, id: &Id, mut pods: Vec<Arc<Pod>>, cluster: &mut Cluster) -> usize {
+        let wanted = self.replicas(id);
+        let keep = match &self.was {
+            Some((_, shape)) if *shape != self.shape => 0,
+            Some((replicas, _)) if *replicas != wanted => wanted,
+            _ => return if pods.is_empty() { wanted } else { 0 },
+        };
+        pods.retain(|pod| pod.is_active());
+        // A StatefulSet ends its highest ordinals first; the others, the pods that have no node.
+        pods.sort_by_key(|pod| (id.kind != "StatefulSet" && pod.node_name.is_none(), pod.key.len()));
+        for pod in pods.iter().skip(keep) {
+            cluster.pods.remove(&pod.key);
+        }
+        wanted - keep.min(pods.len())
+    }
+
+    fn create_pods(
+        &self,
+        id: &Id,
+        spec: &PodSpec,
+        count: usize,
+        cluster: &mut Cluster,
+        volumes: &Volumes,
+        notes: &mut Notes,
+    ) -> anyhow::Result<()> {
+        ensure!(cluster.pods.len() + count <= MAX_PODS, "its {count} pods take the plan over its limit of {MAX_PODS}");
+        let Id { namespace, name, .. } = id;
+        let shape = Arc::new(shape(id, &self.manifest.spec.template, spec)?);
+        let mut per_replica = Vec::new();
+        for (at, claim) in self.manifest.spec.volume_claim_templates.iter().enumerate() {
+            let template = volumes.template(claim.clone(), cluster, notes);
+            let template = template.with_context(|| format!("spec.volumeClaimTemplates[{at}]"))?;
+            per_replica.push((claim.metadata.name.as_deref().unwrap_or_default(), template));
+        }
+        let ephemeral = volumes.ephemeral_claims(spec, cluster, notes)?;
+        let mut shared: Vec<Key> = (spec.volumes.iter().flatten())
+            .filter(|volume| per_replica.iter().all(|(name, _)| *name != volume.name))
+            .filter_map(|volume| {
+                Some(format!("{namespace}/{}", volume.persistent_volume_claim.as_ref()?.claim_name).into())
+            })
+            .collect();
+        shared.sort();
+        shared.dedup();
+
+        let node_name: Option<Key> = spec.node_name.as_deref().filter(|name| !name.is_empty()).map(Into::into);
+        let first = self.manifest.spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or(0);
+        let mut ordinal = i64::from(first) - 1;
+        for _ in 0..count {
+            let key: Key = loop {
+                ordinal += 1;
+                let key = format!("{namespace}/{name}-{ordinal}");
+                if !cluster.pods.get(key.as_str()).is_some_and(|pod| pod.is_active()) {
+                    break key.into();
+                }
+            };
+            let of_set =
+                per_replica.iter().map(|(volume, claim)| (format!("{namespace}/{volume}-{name}-{ordinal}"), claim));
+            let of_pod = ephemeral.iter().map(|(volume, claim)| (format!("{key}-{volume}"), claim));
+            let mut volume_claims = shared.clone();
+            for (key, template) in of_set.chain(of_pod) {
+                let key = Key::from(key);
+                template.create(key.clone(), cluster);
+                volume_claims.push(key);
+            }
+            let pod = Pod {
+                key: key.clone(),
+                uid: key.clone(),
+                unschedulable: node_name.is_none(),
+                ready: node_name.is_some(),
+                node_name: node_name.clone(),
+                volume_claims,
+                shape: shape.clone(),
+                ..Pod::default()
+            };
+            // The replicas share one shape already, so `Cluster::insert` would hash it each time for nothing.
+            cluster.pods.insert(key, Arc::new(pod));
+        }
+        Ok(())
+    }
+}
+
+fn pod_spec(manifest: &Manifest) -> anyhow::Result<&PodSpec> {
+    let spec = manifest.spec.template.spec.as_ref().filter(|spec| !spec.containers.is_empty());
+    spec.context("spec.template.spec.containers: is missing")
+}
+
+fn shape(id: &Id, template: &PodTemplateSpec, spec: &PodSpec) -> anyhow::Result<PodShape> {
+    let mut metadata = template.metadata.clone().unwrap_or_default();
+    if id.kind == "Job" {
+        let labels = ["job-name", "batch.kubernetes.io/job-name"].map(|key| (key.to_owned(), id.name.clone()));
+        metadata.labels.get_or_insert_default().extend(labels);
+    }
+    let shape = pod_shape(&id.namespace, &metadata, spec).map_err(|fault| fault.under("spec.template"))?;
+    let kind = if id.kind == "Deployment" { "ReplicaSet" } else { &id.kind };
+    Ok(PodShape { owner: Some(Owner { kind: kind.into(), name: id.name.clone() }), ..shape })
+}

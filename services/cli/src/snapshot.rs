@@ -1,0 +1,95 @@
+//! `tenon snapshot`: a cluster's objects, narrowed to what a plan reads, as a file that `tenon plan` replays.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::{Api, Client};
+use serde_json::Value;
+use tenon_k8s::client::KubeArgs;
+
+use crate::manifest::kinds::{KnownKind, PLANNED};
+use crate::manifest::{Document, Notes, fields};
+use crate::{BadInput, text};
+
+/// The version goes up when an older `tenon` would misread the file.
+const FORMAT: KnownKind = KnownKind { group: "tenon.dev", version: "v1", kind: "Snapshot" };
+const PAGE_SIZE: u32 = 500;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The cluster to save [default: $KUBECONFIG or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// Where to save it, or - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let taken = Timestamp::now();
+    let documents = read_cluster(args.kubeconfig).await?;
+    // An object to a line keeps the file small and lets grep and diff work on it.
+    let items: Vec<_> = documents.iter().map(|document| format!("\n{}", document.value)).collect();
+    let (version, kind, items) = (FORMAT.api_version(), FORMAT.kind, items.join(","));
+    let file =
+        format!("{{\"apiVersion\":\"{version}\",\"kind\":\"{kind}\",\"takenAt\":\"{taken}\",\"items\":[{items}\n]}}\n");
+    if args.output == Path::new("-") {
+        return text::print(&file);
+    }
+    std::fs::write(&args.output, file).with_context(|| format!("writing {}", args.output.display()))?;
+    text::tell(&format!("Saved {} to {}", text::count(documents.len(), "object"), args.output.display()));
+    Ok(())
+}
+
+/// Only lists. It fails rather than return part of the cluster.
+pub(crate) async fn read_cluster(kubeconfig: Option<PathBuf>) -> anyhow::Result<Vec<Document>> {
+    let client = KubeArgs { kubeconfig, ..KubeArgs::for_file("") }.client().await.map_err(BadInput::new)?;
+    let mut documents = Vec::new();
+    for kind in &PLANNED {
+        list(&client, kind, &mut documents).await.with_context(|| format!("listing each {}", kind.kind))?;
+    }
+    Ok(documents)
+}
+
+async fn list(client: &Client, kind: &KnownKind, documents: &mut Vec<Document>) -> anyhow::Result<()> {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(kind.group, kind.version, kind.kind));
+    let api = Api::<DynamicObject>::all_with(client.clone(), &resource);
+    let source: Arc<str> = "the cluster".into();
+    let mut params = ListParams::default().limit(PAGE_SIZE);
+    loop {
+        let page = match api.list(&params).await {
+            // A cluster that has never had an autoscaler lacks these CRDs.
+            Err(kube::Error::Api(status)) if status.code == 404 && kind.group == "karpenter.sh" => return Ok(()),
+            page => page?,
+        };
+        for object in page.items {
+            let mut document = Document { source: source.clone(), value: serde_json::to_value(object)? };
+            document.value["apiVersion"] = kind.api_version().into();
+            document.value["kind"] = kind.kind.into();
+            fields::narrow(&mut document, &mut Notes::default());
+            documents.push(document);
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+pub(crate) fn is_snapshot(document: &Document) -> bool {
+    document.api_version().is_some() && FORMAT.matches(document)
+}
+
+/// When a snapshot was taken, and its objects.
+pub(crate) fn open(snapshot: &mut Document) -> anyhow::Result<(Timestamp, Vec<Document>)> {
+    let (_, version) = snapshot.api_version().unwrap_or_default();
+    ensure!(version == FORMAT.version, "its format is {version}, and this tenon reads only {}", FORMAT.version);
+    let taken = snapshot.text("/takenAt").unwrap_or_default().parse().context("takenAt")?;
+    let Value::Array(items) = snapshot.value["items"].take() else { bail!("items is not a list") };
+    ensure!(items.iter().all(|item| item["kind"].is_string()), "one of its items has no kind");
+    Ok((taken, items.into_iter().map(|value| Document { source: snapshot.source.clone(), value }).collect()))
+}
