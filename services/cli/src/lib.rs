@@ -22,6 +22,7 @@ pub use ports::free_port;
 /// A Kubernetes node autoscaler that reads Karpenter's objects
 #[derive(Parser)]
 #[command(name = "tenon", version)]
+#[allow(clippy::large_enum_variant, reason = "there is one, for the life of the process")]
 enum Command {
     /// Run the autoscaler until interrupted; with no flags, on a local cluster with a demonstration
     Up(up::Args),

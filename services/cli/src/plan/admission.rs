@@ -37,7 +37,7 @@ impl Admission {
             }
             "PriorityClass" => {
                 let class: PriorityClass = document.decode(notes)?;
-                let value = Option::from(class.value).unwrap_or(0);
+                let value = class.value.unwrap_or(0);
                 self.priority_classes.insert(name, Priority { value, is_default: class.global_default == Some(true) });
             }
             _ => {
