@@ -12,9 +12,11 @@ use tenon_model::{CPU, InstanceType, MEMORY, NodePool, PODS, PodShape, Weighted,
 
 const RUNS: usize = 9;
 
+type Workload = (&'static str, fn() -> Scenario);
+
 fn main() {
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    let workloads: [(&str, fn() -> Scenario); 7] = [
+    let workloads: [Workload; 7] = [
         ("mix-1k", || mix(1_000)),
         ("mix-10k", || mix(10_000)),
         ("mix-100k", || mix(100_000)),

@@ -243,8 +243,9 @@ impl<'i> Inquiry<'i> {
             });
             let (found, name, least, key) = (at_site.max().unwrap_or(0), self.name, rule.least, rule.key);
             if found < least {
+                let within = if self.pool.limits.is_empty() { "" } else { " and are within its limits" };
                 return Err(format!(
-                    "pool {name} asks for {least} values of {key} (minValues); the types that fit have {found}"
+                    "pool {name} asks for {least} values of {key} (minValues); the types that fit{within} have {found}"
                 ));
             }
         }

@@ -15,10 +15,9 @@ use crate::state::State;
 const MOST_TYPES: usize = 60;
 /// The CRD takes no more.
 const MOST_REQUIREMENTS: usize = 100;
-/// How much dearer than the cheapest type an alternative may be.
-pub(crate) const PREMIUM: f64 = 1.3;
 
-/// The launches for the new nodes from index `first` on. Each lists types up to `premium` times its own price.
+/// The launches for the new nodes from index `first` on. Each lists types up to `premium` times its own price,
+/// which is at most [`PREMIUM`](crate::snapshot::market::PREMIUM).
 pub(crate) fn launches(state: &State, first: usize, premium: f64) -> Vec<Launch> {
     // Larger alternatives may only use what is left of a limit once every node has been paid for.
     let mut spare = state.quotas.clone();
@@ -94,6 +93,11 @@ impl<'d> Draft<'d> {
             && self.fits.iter().all(|fit| self.state.snapshot.kinds(*fit)[site].has(offer.kind))
     }
 
+    fn opens_no_domain(&self, site: usize, offer: &Offer) -> bool {
+        let counts = |topology: usize| self.state.snapshot.topologies[topology].kinds[site].has(offer.kind);
+        self.state.frozen_topologies().all(|topology| !counts(topology) || self.state.is_populated(topology, site))
+    }
+
     /// The types to list, and whether they meet `minValues`.
     fn kinds(&self, premium: f64, spare: &mut [i64]) -> (Vec<usize>, bool) {
         let market = &self.state.snapshot.market;
@@ -108,7 +112,10 @@ impl<'d> Draft<'d> {
         }
         let ceiling = self.purchase.price * premium;
         for offer in offers.iter().take_while(|offer| offer.price <= ceiling).filter(usable) {
-            if kinds.len() < MOST_TYPES && !kinds.contains(&offer.kind) {
+            if kinds.len() < MOST_TYPES
+                && !kinds.contains(&offer.kind)
+                && self.opens_no_domain(self.purchase.site, offer)
+            {
                 kinds.push(offer.kind);
             }
         }
@@ -132,7 +139,7 @@ impl<'d> Draft<'d> {
             let mut offers = site.offers.iter().chain(&site.withheld).filter(|it| listed.has(it.kind)).take(count);
             let will_do = site.reservation == self.site.reservation
                 && snapshot.same_domains(&self.pinned, at, self.purchase.site)
-                && offers.all(|offer| self.runs_on(at, offer));
+                && offers.all(|offer| self.runs_on(at, offer) && self.opens_no_domain(at, offer));
             if count > 0 {
                 if will_do || at == self.purchase.site { &mut fit } else { &mut unfit }.push(at);
             }

@@ -1,4 +1,13 @@
 //! Decides what to launch and what to remove: no I/O, no clock, no async. The same input gives the same plan.
+//!
+//! ```text
+//! Input ─▶ snapshot ─▶ state ◀─▶ seat ─▶ pack
+//!                        ├─▶ launch    new nodes, as NodeClaims
+//!                        └─▶ explain   a reason for each pod that is left
+//! ```
+//!
+//! `snapshot` compiles the input once and never changes. `state` says who sits where, and can undo any change.
+//! `seat` finds seats for a set of pods on a state, and `pack` chooses the nodes to buy for those that need one.
 
 mod bits;
 mod disruption;

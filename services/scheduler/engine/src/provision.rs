@@ -4,12 +4,20 @@ use rustc_hash::FxHashMap;
 use tenon_model::{Placement, Plan, Pod};
 
 use crate::snapshot::amounts::fits;
-use crate::snapshot::{Machine, Snapshot};
-use crate::state::State;
+use crate::snapshot::market::PREMIUM;
+use crate::snapshot::{Host, Machine, Snapshot};
+use crate::state::{Node, State};
 use crate::{Input, explain, launch, seat};
 
 /// Plans a node for every pending pod, and for the pods of nodes that are leaving.
 pub fn provision(input: Input) -> Plan {
+    let cluster = input.cluster;
+    let is_quiet = !cluster.claims.values().any(|claim| claim.is_leaving())
+        && cluster.nodes.values().all(|node| node.deleted.is_none())
+        && !cluster.pods.values().any(|pod| pod.is_pending());
+    if is_quiet {
+        return Plan::default();
+    }
     let snapshot = Snapshot::new(input, |pod, machine| match machine {
         Some(machine) => machine.is_leaving() && pod.is_reschedulable() && !is_held(input, pod, machine),
         None => pod.is_pending(),
@@ -22,7 +30,7 @@ pub fn provision(input: Input) -> Plan {
         keep_promises(&mut state).into_iter().partition(|pod| snapshot.pods[*pod].obstacle.is_some());
     left.extend(seat::seat(&mut state, &waiting, seat::full_effort(waiting.len())));
     Plan {
-        launches: launch::launches(&state, snapshot.hosts.len(), launch::PREMIUM),
+        launches: launch::launches(&state, snapshot.hosts.len(), PREMIUM),
         placements: placements(&state),
         unschedulable: explain::explain(&state, left),
         ..Plan::default()
@@ -78,7 +86,7 @@ fn keep_promises(state: &mut State) -> Vec<usize> {
 
 fn placements(state: &State) -> Vec<Placement> {
     let snapshot = state.snapshot;
-    let placement = |(host, node): (&crate::snapshot::Host, &crate::state::Node)| {
+    let placement = |(host, node): (&Host, &Node)| {
         let mut pods: Vec<_> = node.seats.iter().filter(|seat| !seat.bound).map(|seat| seat.pod).collect();
         pods.sort_unstable();
         (!pods.is_empty()).then(|| Placement {

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::fill::Filling;
-use super::{Bin, LOWEST_PRICE, Packer, Ranked};
+use super::{Bin, Contents, LOWEST_PRICE, Packer, Ranked};
 use crate::snapshot::amounts::fits;
 use crate::snapshot::groups::Rule;
 
@@ -170,7 +170,7 @@ impl Packer<'_> {
             }
         }
         let Some((_, mut bin)) = best else {
-            let contents: super::Contents = smallvec![(anchor, 1)];
+            let contents: Contents = smallvec![(anchor, 1)];
             return Some(Bin { purchase: self.cheapest(&contents, &pass.quotas, f64::INFINITY)?, contents });
         };
         if let Some(cheaper) = self.cheapest(&bin.contents, &pass.quotas, bin.purchase.price) {

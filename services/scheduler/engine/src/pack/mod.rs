@@ -24,7 +24,7 @@ use self::build::Style;
 use crate::bits::Bits;
 use crate::random::Random;
 use crate::snapshot::amounts::fits;
-use crate::snapshot::market::{Order, Purchase};
+use crate::snapshot::market::{Offer, Order, Purchase};
 use crate::snapshot::{Class, Snapshot};
 use crate::state::Load;
 
@@ -153,7 +153,7 @@ impl<'p> Packer<'p> {
         let size = |amounts: &'p [i64]| coverage(amounts).zip(&shares).map(|(part, share)| part * share).sum::<f64>();
 
         let rank = |site| {
-            let entry = |(index, offer): (usize, &'p crate::snapshot::market::Offer)| {
+            let entry = |(index, offer): (usize, &'p Offer)| {
                 let size = size(&offer.room);
                 Ranked { offer: index, size, rate: size / offer.price.max(LOWEST_PRICE) }
             };

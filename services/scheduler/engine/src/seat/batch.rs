@@ -72,7 +72,9 @@ pub(super) fn repack(state: &mut State, first: usize, effort: u64) {
     for tier in tiers(snapshot) {
         let is_loose =
             |node: usize| !state.nodes[node].seats.iter().any(|seat| is_tethered(&snapshot.classes[seat.class]));
-        let nodes = state.bought(first).filter(|(node, purchase)| tier.has(purchase.site) && is_loose(*node));
+        let nodes = state
+            .bought(first)
+            .filter(|(node, purchase)| tier.has(purchase.site) && state.may_buy_at(purchase.site) && is_loose(*node));
         let nodes: Vec<_> = nodes.map(|(node, purchase)| (node, purchase.clone())).collect();
         let (mut lots, mut members, mut bins) = (Vec::new(), Vec::<Vec<usize>>::new(), Vec::new());
         let (mut by_site, mut by_sites, mut quotas) =

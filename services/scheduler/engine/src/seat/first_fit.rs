@@ -3,18 +3,20 @@
 //! It is blind to price, but every step is checked against every rule, so it copes with whatever packing by the batch
 //! cannot: pods that must share a node, limits that run out half-way, domains that cannot be reached.
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::vacancies::Vacancies;
 use super::{Queue, until_stuck};
 use crate::snapshot::Class;
-use crate::snapshot::amounts::add;
-use crate::snapshot::groups::Rule;
+use crate::snapshot::amounts::{Amounts, add, fits};
+
 use crate::snapshot::market::{Order, Purchase};
 use crate::state::{Load, Place, Rigor, State};
 
 /// Seats what it can and leaves the rest in `queues`. Nodes from index `first` on may grow.
 pub(super) fn first_fit(state: &mut State, queues: &mut Vec<Queue>, first: usize, rigor: Rigor) {
+    let mut ceilings = Ceilings::default();
     until_stuck(queues, |queue| {
         let mut vacancies = Vacancies::new(state, queue.class, rigor);
         let mut growable = vec![first; vacancies.levels.len()];
@@ -24,16 +26,14 @@ pub(super) fn first_fit(state: &mut State, queues: &mut Vec<Queue>, first: usize
                     let id = vacancies.levels[level];
                     let class = &state.snapshot.classes[id];
                     let node = vacancies.coming(state, level).filter(|node| *node < first);
-                    let node = node.or_else(|| grow_any(state, class, &mut growable[level], rigor));
+                    let node = node.or_else(|| grow_any(state, class, &mut growable[level], &mut ceilings, rigor));
                     Some((node.or_else(|| open(state, class, rigor).map(|purchase| state.buy(purchase)))?, id))
                 })
             });
             let Some((node, id)) = found else { break };
-            let (snapshot, class) = (state.snapshot, &state.snapshot.classes[id]);
+            let class = &state.snapshot.classes[id];
             if rigor > Rigor::AnyOrder && state.wide_objection(state.place(node), class, Rigor::AnyOrder).is_some() {
-                let roles = class.wide.iter().zip(snapshot.topologies_of(class));
-                let spreads = roles.filter(|(role, _)| role.insists && matches!(role.rule, Rule::Spread { .. }));
-                spreads.for_each(|(_, topology)| state.freeze(topology));
+                state.freeze(class);
             }
             state.seat(node, pod, id);
             queue.pods.pop();
@@ -41,40 +41,85 @@ pub(super) fn first_fit(state: &mut State, queues: &mut Vec<Queue>, first: usize
     });
 }
 
+/// For each node that has failed to grow, the most room that quotas still allow it. Once a limit is reached, this
+/// spares a search of the catalogue for every pair of a class and a node.
+type Ceilings = FxHashMap<usize, Amounts>;
+
+fn ceiling(state: &State, purchase: &Purchase) -> Amounts {
+    let market = &state.snapshot.market;
+    let (mut quotas, mut most) = (state.quotas.clone(), state.snapshot.dimensions.zero());
+    purchase.draw(&mut quotas, -1);
+    for site in &market.sites[market.pool_of(purchase.site).sites.clone()] {
+        for offer in site.offers.iter().filter(|offer| market.can_afford(site, offer.kind, &quotas)) {
+            most.iter_mut().zip(&offer.room).for_each(|(most, room)| *most = (*most).max(*room));
+        }
+    }
+    most
+}
+
 /// Makes room on the first new node that can be given any. `from` moves past those that never will.
-fn grow_any(state: &mut State, class: &Class, from: &mut usize, rigor: Rigor) -> Option<usize> {
+fn grow_any(
+    state: &mut State,
+    class: &Class,
+    from: &mut usize,
+    ceilings: &mut Ceilings,
+    rigor: Rigor,
+) -> Option<usize> {
     for node in *from..state.nodes.len() {
         let own = &state.nodes[node];
-        let welcome = own.open && state.local_allows(&own.load, state.place(node), class, rigor);
-        let mut barred = false;
-        if let Some(purchase) = welcome.then(|| grown(state, node, class, rigor, &mut barred)).flatten() {
+        let is_below = |most: &Amounts| {
+            own.load
+                .extra(class)
+                .iter()
+                .zip(&own.load.used)
+                .zip(most)
+                .all(|((extra, used), most)| extra + used <= *most)
+        };
+        let welcome = own.open
+            && ceilings.get(&node).is_none_or(is_below)
+            && state.local_allows(&own.load, state.place(node), class, rigor);
+        let mut failure = Failure::default();
+        if let Some(purchase) = welcome.then(|| grown(state, node, class, rigor, &mut failure)).flatten() {
             state.exchange(node, purchase);
             return Some(node);
         }
-        if node == *from && !barred && rigor < Rigor::KnownNodes {
+        if let Some(purchase) = own.purchase.as_ref().filter(|it| failure.room && !it.charge.is_empty()) {
+            ceilings.insert(node, ceiling(state, purchase));
+        }
+        if node == *from && !failure.domain && rigor < Rigor::KnownNodes {
             *from += 1;
         }
     }
     None
 }
 
-/// The cheapest purchase in a node's pool that holds its pods and one more. Sets `barred` if a domain was in the way.
-fn grown(state: &State, node: usize, class: &Class, rigor: Rigor, barred: &mut bool) -> Option<Purchase> {
+/// What stood in the way of a node's growth at some site.
+#[derive(Default)]
+struct Failure {
+    domain: bool,
+    room: bool,
+}
+
+/// The cheapest purchase in a node's pool that holds its pods and one more.
+fn grown(state: &State, node: usize, class: &Class, rigor: Rigor, failure: &mut Failure) -> Option<Purchase> {
     let (snapshot, own) = (state.snapshot, &state.nodes[node]);
     let (market, current) = (&snapshot.market, own.purchase.as_ref()?);
+    if !state.may_buy_at(current.site) {
+        // Its type keeps it out of a domain that must stay empty.
+        return None;
+    }
     let mut need = own.load.extra(class);
     add(&mut need, &own.load.used, 1);
     let sites = market.pool_of(current.site).sites.clone();
-    let mut sites =
-        sites.filter(|site| crate::snapshot::amounts::fits(&need, &market.sites[*site].most_room)).peekable();
+    let mut sites = sites.filter(|site| fits(&need, &market.sites[*site].most_room)).peekable();
     sites.peek()?;
 
-    let mut fits: SmallVec<[usize; 4]> = SmallVec::from_elem(class.fit, 1);
+    let mut wanted: SmallVec<[usize; 4]> = SmallVec::from_elem(class.fit, 1);
     let mut pinned: SmallVec<[usize; 4]> = state.frozen_topologies().collect();
     let (mut waives_min_values, mut last) = (class.waives_min_values, usize::MAX);
     for seat in own.seats.iter().filter(|seat| std::mem::replace(&mut last, seat.class) != seat.class) {
         let seated = &snapshot.classes[seat.class];
-        fits.extend((!fits.contains(&seated.fit)).then_some(seated.fit));
+        wanted.extend((!wanted.contains(&seated.fit)).then_some(seated.fit));
         snapshot.topologies_of(seated).for_each(|it| pinned.extend((!pinned.contains(&it)).then_some(it)));
         waives_min_values |= seated.waives_min_values;
     }
@@ -84,16 +129,19 @@ fn grown(state: &State, node: usize, class: &Class, rigor: Rigor, barred: &mut b
     let mut best: Option<Purchase> = None;
     // Seats that count on the nodes as they are would not survive a change of labels.
     for site in sites.filter(|site| rigor < Rigor::KnownNodes || *site == current.site) {
-        if !snapshot.same_domains(&pinned, site, current.site) || snapshot.kinds(class.fit)[site].is_empty() {
+        if wanted.iter().any(|fit| snapshot.kinds(*fit)[site].is_empty())
+            || !snapshot.same_domains(&pinned, site, current.site)
+        {
             continue;
         }
         if state.wide_objection(Place::Site(site), class, rigor).is_some() {
-            *barred = true;
+            failure.domain = true;
             continue;
         }
+        failure.room = true;
         let ceiling = best.as_ref().map_or(f64::INFINITY, |best| best.price);
         best = market
-            .cheapest(site, order, ceiling, |kind| fits.iter().all(|it| snapshot.kinds(*it)[site].has(kind)))
+            .cheapest(site, order, ceiling, |kind| wanted.iter().all(|it| snapshot.kinds(*it)[site].has(kind)))
             .or(best);
     }
     best

@@ -31,7 +31,7 @@ const FEW_PODS: usize = 3000;
 /// large one, whose first packing is nearly as good and whose pods should not wait.
 pub(crate) fn full_effort(pods: usize) -> u64 {
     let pods = pods.max(1) as u64;
-    (200_000 + 12_000 * pods).min(40_000_000_000_000 / (pods * pods))
+    (200_000 + 5_000 * pods).min(10_000_000_000_000 / (pods * pods))
 }
 
 /// Seats `pods`, buying nodes as needed, and returns those for which there is no seat.
@@ -102,8 +102,15 @@ struct Draft {
 
 impl Draft {
     fn finish(state: &mut State, mark: Mark, mut left: Vec<Queue>) -> Self {
-        first_fit(state, &mut left, mark.nodes, Rigor::KnownNodes);
+        // Packing again may have freed some of a limit, so this round starts with nodes that can still be bought.
+        for rigor in [Rigor::KnownDomains, Rigor::KnownNodes] {
+            first_fit(state, &mut left, mark.nodes, rigor);
+        }
         let snapshot = state.snapshot;
+        // Were the cloud free to pick other domains, the verdict on these pods would change with its pick.
+        for queue in &left {
+            state.freeze(&snapshot.classes[snapshot.bare(queue.class)]);
+        }
         let mut shortfall = BTreeMap::new();
         left.iter().for_each(|queue| {
             *shortfall.entry(snapshot.classes[queue.class].priority).or_default() += queue.pods.len()
@@ -120,7 +127,13 @@ impl Draft {
     }
 
     fn beats(&self, other: &Self) -> bool {
-        match self.shortfall.cmp(&other.shortfall).then(other.comfort.cmp(&self.comfort)) {
+        let buys = |draft: &Self| draft.cost.1 > 0;
+        match self
+            .shortfall
+            .cmp(&other.shortfall)
+            .then(buys(self).cmp(&buys(other)))
+            .then(other.comfort.cmp(&self.comfort))
+        {
             Ordering::Equal => is_cheaper(self.cost, other.cost),
             order => order.is_lt(),
         }

@@ -144,6 +144,10 @@ pub(crate) struct Topology<'a> {
     pub of_site: Vec<Domain>,
     /// The domains in which a node could appear.
     pub possible: Bits,
+    /// The domains in which a claim that is not launched yet may come up.
+    pub impending: Bits,
+    /// By site, the types that count. A site is in a domain if any does.
+    pub kinds: Vec<Bits>,
 }
 
 impl<'a> Topology<'a> {
@@ -163,14 +167,15 @@ impl<'a> Topology<'a> {
                 }
             });
         }
-        for site in &market.sites {
-            let kinds = market.kinds_within(site, eligible, cache);
+        let impending = possible.clone();
+        let kinds: Vec<_> = market.sites.iter().map(|site| market.kinds_within(site, eligible, cache)).collect();
+        for (site, kinds) in market.sites.iter().zip(&kinds) {
             let domain = market.label(site, key).flatten().filter(|_| !kinds.is_empty()).map(|it| names.intern(it));
             if let Some(domain) = domain.filter(|_| site.offers.iter().any(|offer| kinds.has(offer.kind))) {
                 possible.insert(domain);
             }
             of_site.push(domain.map_or(Domain::Outside, |domain| Domain::In(domain as u32)));
         }
-        Self { key, domains: names.len(), of_host, of_site, possible }
+        Self { key, domains: names.len(), of_host, of_site, possible, impending, kinds }
     }
 }

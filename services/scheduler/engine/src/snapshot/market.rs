@@ -15,6 +15,9 @@ use super::labels::{UNNAMED, canonical};
 use super::reach::Reach;
 use crate::bits::Bits;
 
+/// How much dearer than the cheapest type an alternative on a claim may be.
+pub(crate) const PREMIUM: f64 = 1.3;
+
 #[derive(Debug, Default)]
 pub(crate) struct Market<'a> {
     /// Those that can launch, the heaviest first.

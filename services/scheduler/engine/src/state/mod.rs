@@ -17,10 +17,10 @@ mod rules;
 
 pub(crate) use self::load::{Load, Tally};
 pub(crate) use self::rules::Rigor;
-use crate::snapshot::Snapshot;
 use crate::snapshot::amounts::add;
-use crate::snapshot::groups::Domain;
+use crate::snapshot::groups::{Domain, Rule};
 use crate::snapshot::market::Purchase;
+use crate::snapshot::{Class, Snapshot};
 
 pub(crate) struct State<'s> {
     pub snapshot: &'s Snapshot<'s>,
@@ -186,10 +186,12 @@ impl<'s> State<'s> {
         }
     }
 
-    /// From now on no node is bought in a domain of this topology that has none.
-    pub fn freeze(&mut self, topology: usize) {
-        if self.frozen[topology] == 0 {
-            self.record(Change::Freeze(topology));
+    /// From now on no node is bought in a domain that has none, in the topologies over which a class must spread.
+    pub fn freeze(&mut self, class: &Class) {
+        for (role, topology) in class.wide.iter().zip(self.snapshot.topologies_of(class)) {
+            if role.insists && matches!(role.rule, Rule::Spread { .. }) && self.frozen[topology] == 0 {
+                self.record(Change::Freeze(topology));
+            }
         }
     }
 
@@ -262,8 +264,12 @@ impl<'s> State<'s> {
     }
 
     fn count_node(&mut self, node: usize, by: i32) {
-        for topology in 0..self.populations.len() {
-            if let Domain::In(domain) = self.domain(topology, self.place(node)) {
+        let snapshot = self.snapshot;
+        for (topology, own) in snapshot.topologies.iter().enumerate() {
+            let purchase = self.nodes[node].purchase.as_ref();
+            if let Domain::In(domain) = self.domain(topology, self.place(node))
+                && purchase.is_none_or(|it| own.kinds[it.site].has(snapshot.market.offer(it).kind))
+            {
                 let population = &mut self.populations[topology][domain as usize];
                 *population = population.saturating_add_signed(by);
             }

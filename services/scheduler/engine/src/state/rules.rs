@@ -2,8 +2,8 @@
 
 use super::{Load, Place, State};
 use crate::snapshot::Class;
-use crate::snapshot::groups::{Domain, Members, Role, Rule};
-use crate::snapshot::market::KindCache;
+use crate::snapshot::groups::{Domain, Members, Role, Rule, Topology};
+use crate::snapshot::market::{KindCache, PREMIUM};
 
 /// How much a seat may take for granted. Each step is tried only for pods that the one before left out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +34,11 @@ impl State<'_> {
             }
             && match &own.purchase {
                 None => self.snapshot.suits(class, node),
-                Some(it) => self.snapshot.kinds(class.fit)[it.site].has(self.snapshot.market.offer(it).kind),
+                // Room on the type that is expected says nothing of the others that minValues asks for.
+                Some(it) => {
+                    self.snapshot.market.pool_of(it.site).min_values.is_empty()
+                        && self.snapshot.kinds(class.fit)[it.site].has(self.snapshot.market.offer(it).kind)
+                }
             }
     }
 
@@ -105,19 +109,24 @@ impl State<'_> {
 
     /// Whether a node at this site would leave every frozen topology with the domains that it has.
     pub fn may_buy_at(&self, site: usize) -> bool {
-        self.frozen_topologies().all(|topology| match self.domain(topology, Place::Site(site)) {
+        self.frozen_topologies().all(|topology| self.is_populated(topology, site))
+    }
+
+    /// Whether a site's domain has a node, or the site is in none.
+    pub fn is_populated(&self, topology: usize, site: usize) -> bool {
+        match self.domain(topology, Place::Site(site)) {
             Domain::In(domain) => self.populations[topology][domain as usize] > 0,
             _ => true,
-        })
+        }
     }
 
     /// The fewest members in any domain that counts, `own` included.
     fn least(&self, group: usize, topology: usize, own: usize, min_domains: u32, rigor: Rigor) -> u32 {
-        let possible = &self.snapshot.topologies[topology].possible;
+        let Topology { possible, impending, .. } = &self.snapshot.topologies[topology];
         let may_grow = rigor == Rigor::AnyOrder && self.frozen[topology] == 0;
         let (mut domains, mut least) = (0, u32::MAX);
         for (domain, (tally, nodes)) in self.tallies[group].iter().zip(&self.populations[topology]).enumerate() {
-            if *nodes > 0 || domain == own || (may_grow && possible.has(domain)) {
+            if *nodes > 0 || domain == own || impending.has(domain) || (may_grow && possible.has(domain)) {
                 domains += 1;
                 least = least.min(tally.members);
             }
@@ -139,11 +148,14 @@ impl State<'_> {
         let snapshot = self.snapshot;
         let Some(reach) = snapshot.groups[group].eligible.map(|reach| &snapshot.reaches[reach]) else { return false };
         let mut cache = KindCache::default();
-        let mut counts = |node: &usize| match self.place(*node) {
-            Place::Host(host) => snapshot.hosts[host].may_be_within(reach),
-            Place::Site(site) => {
-                !snapshot.market.kinds_within(&snapshot.market.sites[site], reach, &mut cache).is_empty()
-            }
+        let mut counts = |node: &usize| {
+            let Some(purchase) = &self.nodes[*node].purchase else { return snapshot.hosts[*node].may_be_within(reach) };
+            let (market, site) = (&snapshot.market, &snapshot.market.sites[purchase.site]);
+            let (kinds, varied) =
+                (market.kinds_within(site, reach, &mut cache), !market.pools[site.pool].min_values.is_empty());
+            let mut listable =
+                site.offers[purchase.offer..].iter().take_while(|it| varied || it.price <= purchase.price * PREMIUM);
+            listable.any(|offer| kinds.has(offer.kind))
         };
         let open = (0..self.nodes.len()).filter(|node| self.nodes[*node].open);
         !open.clone().filter(|node| self.nodes[*node].load.tally(group).members < members).any(|node| counts(&node))

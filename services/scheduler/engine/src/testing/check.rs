@@ -6,11 +6,12 @@ use std::fmt;
 use tenon_model::conditions::READY;
 use tenon_model::*;
 
-use super::filters::{Machine, Outcome, fits_among, fits_node, lonely, outcomes};
+use super::filters::{Machine, Outcome, Turn, fits_among, fits_node, lonely, outcomes};
 use crate::Input;
+use crate::random::Random;
 
 /// How many combinations of the cloud's picks the rules between nodes are checked on.
-const WORLDS: usize = 4;
+const WORLDS: u64 = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Violation {
@@ -41,8 +42,9 @@ pub fn check(input: Input, plan: &Plan) -> Vec<Violation> {
         }
     }
     for number in 0..WORLDS {
-        let form = |(index, forms): (usize, &Vec<_>)| forms.get(number * (index + 7) % forms.len().max(1)).cloned();
-        let mut world: Vec<_> = nodes.iter().enumerate().filter_map(form).collect();
+        let mut random = Random(number);
+        let form = |forms: &Vec<_>| forms.get(if number == 0 { 0 } else { random.below(forms.len()) }).cloned();
+        let mut world: Vec<_> = nodes.iter().filter_map(form).collect();
         checker.found.extend(between_nodes(input.cluster, &world));
         if number == 0 {
             checker.leaves_out_no_more_than_it_must(&mut world, &nodes);
@@ -53,7 +55,8 @@ pub fn check(input: Input, plan: &Plan) -> Vec<Violation> {
 
 fn between_nodes(cluster: &Cluster, world: &[Machine]) -> Vec<Violation> {
     let seats = world.iter().flat_map(|node| node.planned.iter().map(move |pod| (*pod, node)));
-    let faults = seats.filter_map(|(pod, node)| Some((pod, fits_among(cluster, pod, node, world).err()?)));
+    let faults =
+        seats.filter_map(|(pod, node)| Some((pod, fits_among(cluster, pod, node, world, Turn::AfterSiblings).err()?)));
     let lonely = lonely(cluster, world).into_iter().map(|pod| (pod, "its affinity is not met".to_owned()));
     faults.chain(lonely).map(|(pod, fault)| Violation { subject: pod.key.to_string(), fault }).collect()
 }
@@ -297,8 +300,8 @@ impl<'a> Checker<'a> {
         let spare = if pods.is_empty() { Vec::new() } else { self.spare_nodes() };
         for pod in pods {
             let has_place = |world: &mut Vec<Machine<'a>>, at: usize| {
-                let alone =
-                    fits_node(cluster, pod, &world[at]).and_then(|()| fits_among(cluster, pod, &world[at], world));
+                let alone = fits_node(cluster, pod, &world[at])
+                    .and_then(|()| fits_among(cluster, pod, &world[at], world, Turn::Last));
                 world[at].planned.push(pod);
                 let sound = alone.is_ok() && between_nodes(cluster, world).is_empty();
                 world[at].planned.pop();

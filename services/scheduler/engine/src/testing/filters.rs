@@ -127,8 +127,22 @@ fn selects(cluster: &Cluster, term: &PodTerm, shape: &PodShape) -> bool {
         && term.selector.as_ref().is_some_and(|selector| matches(selector, &shape.labels))
 }
 
+/// When a pod is bound, among the planned pods in its domain.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Turn {
+    /// After those with the same constraints, but before the rest.
+    AfterSiblings,
+    Last,
+}
+
 /// Anti-affinity both ways, exclusive volumes and spread, with all other pods in place.
-pub(super) fn fits_among(cluster: &Cluster, pod: &Pod, node: &Machine, nodes: &[Machine]) -> Result<(), String> {
+pub(super) fn fits_among(
+    cluster: &Cluster,
+    pod: &Pod,
+    node: &Machine,
+    nodes: &[Machine],
+    turn: Turn,
+) -> Result<(), String> {
     for other in nodes {
         let repels = |a: &PodShape, b| {
             a.anti_affinity.iter().any(|it| node.shares(&it.topology_key, other) && selects(cluster, it, b))
@@ -140,11 +154,14 @@ pub(super) fn fits_among(cluster: &Cluster, pod: &Pod, node: &Machine, nodes: &[
             "its volume is in use",
         )?;
     }
-    pod.shape.spread.iter().filter(|spread| spread.required).try_for_each(|spread| is_spread(pod, spread, node, nodes))
+    pod.shape
+        .spread
+        .iter()
+        .filter(|spread| spread.required)
+        .try_for_each(|spread| is_spread(pod, spread, node, nodes, turn))
 }
 
-/// The pod is taken to be bound after its siblings, but before other planned pods in its domain.
-fn is_spread(pod: &Pod, spread: &Spread, node: &Machine, nodes: &[Machine]) -> Result<(), String> {
+fn is_spread(pod: &Pod, spread: &Spread, node: &Machine, nodes: &[Machine], turn: Turn) -> Result<(), String> {
     let (shape, key) = (&pod.shape, &spread.topology_key);
     let own = node.labels.get(key).ok_or(format!("the node lacks {key}"))?;
     let is_member = |other: &Pod| {
@@ -163,8 +180,10 @@ fn is_spread(pod: &Pod, spread: &Spread, node: &Machine, nodes: &[Machine]) -> R
         if counts_here {
             let domain = &other.labels[key];
             let bound = other.bound.iter().filter(|it| it.deleted.is_none());
-            let planned =
-                other.planned.iter().filter(|it| it.key != pod.key && (domain != own || is_sibling(&it.shape)));
+            let planned = other
+                .planned
+                .iter()
+                .filter(|it| it.key != pod.key && (domain != own || turn == Turn::Last || is_sibling(&it.shape)));
             *counts.entry(domain).or_default() += bound.chain(planned).filter(|it| is_member(it)).count() as u32;
         }
     }

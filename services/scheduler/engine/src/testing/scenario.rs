@@ -108,6 +108,19 @@ impl Scenario {
         self.cluster.insert(Object::Node(node.into()));
     }
 
+    /// Binds the pods that a plan places on nodes that exist, as kube-scheduler would.
+    pub fn bind(&mut self, plan: &Plan) {
+        for (node, pods) in plan.placements.iter().filter_map(|it| Some((it.node.as_ref()?, &it.pods))) {
+            for pod in pods {
+                self.add_pod(Pod {
+                    node_name: Some(node.clone()),
+                    unschedulable: false,
+                    ..Pod::clone(&self.cluster.pods[&pod.key])
+                });
+            }
+        }
+    }
+
     /// Adds a claim for each launch. With `pick`, each is launched as the outcome that it picks among so many.
     pub fn commit(&mut self, plan: &Plan, mut pick: Option<&mut dyn FnMut(usize) -> usize>) {
         for launch in &plan.launches {
@@ -148,7 +161,7 @@ impl Scenario {
 
 /// Dollars an hour for a plan's launches.
 pub fn price(plan: &Plan) -> f64 {
-    plan.launches.iter().map(|launch| launch.expected.price).sum()
+    plan.launches.iter().fold(0.0, |sum, launch| sum + launch.expected.price)
 }
 
 pub fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Labels {

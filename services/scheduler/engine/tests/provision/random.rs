@@ -1,0 +1,30 @@
+//! Properties of plans for seeded clusters that mix all the rules.
+
+use super::*;
+
+const CLUSTERS: u64 = 3000;
+
+#[test]
+fn plans_pass_the_checker_and_need_no_second_round() {
+    for seed in 0..CLUSTERS {
+        let scenario = random_cluster(seed);
+        let plan = scenario.provision();
+        assert_eq!(check(scenario.input(), &plan), [], "seed {seed}");
+        for launched in [false, true] {
+            let mut after = scenario.clone();
+            after.bind(&plan);
+            after.commit(&plan, launched.then_some(&mut |outcomes| seed as usize % outcomes));
+            // The cloud's pick can free some of a limit or drop a domain, and so help a pod that was left out.
+            let was_left_out = |pod| launched && plan.unschedulable.iter().any(|it| it.pods.contains(&pod));
+            let mut served = after.provision().launches.into_iter().flat_map(|launch| launch.pods);
+            assert!(served.all(was_left_out), "seed {seed}, launched: {launched}");
+        }
+    }
+}
+
+#[test]
+fn the_same_input_gives_the_same_plan() {
+    for seed in 0..100 {
+        assert_eq!(random_cluster(seed).provision(), random_cluster(seed).provision(), "seed {seed}");
+    }
+}
