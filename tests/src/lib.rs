@@ -1,1 +1,11 @@
-//! Tests that cross services, on a real control plane.
+//! The harness for tests that cross services: a real control plane, and Tenon's services as separate processes.
+
+pub mod objects;
+pub mod proxy;
+mod services;
+mod view;
+mod world;
+
+pub use services::{Role, Services};
+pub use view::{Change, Json, View};
+pub use world::{Setup, World};

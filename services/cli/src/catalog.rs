@@ -6,11 +6,17 @@ use tenon_model::{Catalog, InstanceType, Labels, keys};
 
 use crate::BadInput;
 
+/// Volumes from the large clouds name their zone by these keys, which a cloud's own provider would declare.
+const CSI_ZONE_KEYS: [&str; 3] =
+    ["topology.ebs.csi.aws.com/zone", "topology.disk.csi.azure.com/zone", "topology.gke.io/zone"];
+
 pub(crate) fn load(file: Option<&Path>) -> anyhow::Result<Catalog> {
-    match file {
-        Some(file) => Ok(tenon_provider_kwok::catalog::load(file).map_err(BadInput::new)?),
-        None => Ok(tenon_provider_kwok::catalog::default()),
-    }
+    let mut catalog = match file {
+        Some(file) => tenon_provider_kwok::catalog::load(file).map_err(BadInput::new)?,
+        None => tenon_provider_kwok::catalog::default(),
+    };
+    catalog.label_aliases.extend(CSI_ZONE_KEYS.map(|key| (key.to_owned(), keys::ZONE.to_owned())));
+    Ok(catalog)
 }
 
 pub(crate) fn instance_type<'a>(catalog: &'a Catalog, labels: &Labels) -> Option<&'a InstanceType> {

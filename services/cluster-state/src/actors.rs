@@ -3,9 +3,11 @@
 //! Steps for one key never overlap, and a wake-up during a step causes one more. No step waits for another key's.
 
 use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tenon_model::Key;
@@ -83,7 +85,8 @@ impl Actors {
         let mut conflicts = 0;
         loop {
             self.mailboxes.lock().entry(key.clone()).and_modify(|mailbox| mailbox.woken = false);
-            let next = match (self.step)(key.clone(), turn).await {
+            let step = AssertUnwindSafe((self.step)(key.clone(), turn)).catch_unwind().await;
+            let next = match step.unwrap_or_else(|_| Err(Error::Other("the step panicked".into()))) {
                 Ok(next) => next,
                 Err(Error::Stale(_)) => {
                     sleep(FIRST_BACKOFF.min(Duration::from_millis(20) * conflicts)).await;
@@ -116,7 +119,6 @@ impl Actors {
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
     use tokio::sync::{mpsc, oneshot};
 
     use super::*;

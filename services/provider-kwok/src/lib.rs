@@ -46,7 +46,7 @@ pub struct Args {
 
 /// Serves until SIGTERM or SIGINT.
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let service = Service::start("provider-kwok", DEFAULT_PORT, &args.service)?;
+    let service = Service::start("tenon-provider-kwok", DEFAULT_PORT, &args.service)?;
     let catalog = args.instance_types.as_deref().map_or_else(|| Ok(catalog::default()), catalog::load)?;
     let cloud = Arc::new(cloud::Cloud::new(args.kube.client().await?, catalog, args.external_kwok));
 

@@ -46,6 +46,9 @@ enum Action {
     Release,
 }
 
+/// A pod, by its place among those of its destination, and what to do with it.
+type Step = (usize, Action);
+
 #[derive(Default)]
 struct Survey {
     /// The Nodes that pods of any move are still to go to.
@@ -161,7 +164,7 @@ impl Survey {
         state: &State,
         open: &Option<Key>,
         refused: &HashMap<Key, Instant>,
-    ) -> Option<(Option<Key>, Vec<(usize, Action)>)> {
+    ) -> Option<(Option<Key>, Vec<Step>)> {
         let in_order = || self.due.get_key_value(open).into_iter().chain(&self.due);
         // If the spread of every pod is against its destination, waiting will not help.
         [true, false].into_iter().find_map(|mind_spread| {

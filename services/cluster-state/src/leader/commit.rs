@@ -16,6 +16,8 @@ use crate::mirror::State;
 const CONCURRENT_CREATES: usize = 16;
 
 pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlanResponse {
+    // A commit that broke off would keep its lease for ever. A new term starts clean.
+    let unfinished = leader.term.ended.clone().drop_guard();
     let mut outcome = SubmitPlanResponse::default();
     let span = tracing::info_span!("commit", launches = plan.launches.len(), moves = plan.moves.len());
     let written = async {
@@ -57,6 +59,7 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
         leader.metrics.rejections.inc_by(outcome.rejections.len() as u64);
     }
     leader.work.finish(&grant, !outcome.rejections.is_empty(), plan.recheck);
+    unfinished.disarm();
     outcome
 }
 

@@ -1,4 +1,4 @@
-//! Remembers what has failed, so that plans go round it: offerings that the cloud refused, and pools that do not work.
+//! Pools whose machines keep failing back off, and are then probed with one claim.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -6,19 +6,16 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tenon_model::{Backoff, Closure, Key, Kind, NodeClaim, NodeClassRef, NodePool, Object, Requirement, duration};
-use tenon_proto::Convert;
-use tenon_proto::provider::v1::{Failure, OfferingSelector};
+use tenon_model::{Backoff, Key, Kind, NodeClaim, NodePool, Object, duration};
 
 use super::Leader;
 use crate::events::shorten;
 use crate::mirror::State;
 
-const DEFAULT_CLOSURE: Duration = Duration::from_secs(180);
-const MAX_CLOSURE: Duration = Duration::from_secs(24 * 3600);
 const FIRST_BACKOFF: Duration = Duration::from_secs(30);
 const MAX_BACKOFF: Duration = Duration::from_secs(600);
-const MAX_MESSAGE: usize = 600;
+/// Leaves room in an event for what Tenon has to say.
+pub(super) const MAX_MESSAGE: usize = 600;
 
 #[derive(Default)]
 pub struct Health(Mutex<HashMap<Key, PoolHealth>>);
@@ -165,38 +162,6 @@ impl Health {
             leader.pool_actors.wake(&pool.name);
         }
     }
-
-    /// Closes the offerings that a failure names, or else those of `fallback`.
-    pub fn close(&self, leader: &Leader, class: &NodeClassRef, failure: &Failure, fallback: Option<&[Requirement]>) {
-        let named =
-            failure.offerings.iter().filter_map(|selector| Convert::from_wire(selector.requirements.clone()).ok());
-        let mut scopes: Vec<Vec<Requirement>> = named.collect();
-        let mut node_class = class.clone();
-        if scopes.is_empty() {
-            scopes.extend(fallback.map(<[_]>::to_vec));
-        } else if !failure.node_class_only {
-            node_class.name.clear();
-        }
-        let lasts = Duration::from_wire(failure.retry_after)
-            .unwrap_or(DEFAULT_CLOSURE)
-            .clamp(Duration::from_secs(1), MAX_CLOSURE);
-        let now = Timestamp::now();
-        leader.mirror.update(|state| {
-            let over: Vec<_> =
-                state.cluster.closures.values().filter(|old| old.until <= now).map(|old| old.key.clone()).collect();
-            over.iter().for_each(|key| state.remove(Kind::Closure, key));
-            for scope in scopes {
-                let conditions: Vec<_> = scope.iter().map(Requirement::to_string).collect();
-                state.insert(Object::Closure(Arc::new(Closure {
-                    key: format!("{}: {}", node_class.key(), conditions.join("; ")).into(),
-                    node_class: node_class.clone(),
-                    scope,
-                    until: duration::after(now, lasts),
-                    message: shorten(&failure.message, MAX_MESSAGE),
-                })));
-            }
-        });
-    }
 }
 
 impl PoolHealth {
@@ -212,10 +177,4 @@ fn back_off(leader: &Leader, pool: &NodePool, wait: Duration, message: String) {
     tracing::warn!(pool = %pool.name, seconds = wait.as_secs(), message, "a pool backs off");
     let backoff = Backoff { pool: pool.name.clone(), until: duration::after(Timestamp::now(), wait), message };
     leader.mirror.update(|state| state.insert(Object::Backoff(Arc::new(backoff))));
-}
-
-/// What a provider must not launch for a node class.
-pub fn closed_offerings(state: &State, class: &NodeClassRef) -> Vec<OfferingSelector> {
-    let closures = state.cluster.closures.values().filter(|closure| closure.applies_to(class, Timestamp::now()));
-    closures.map(|closure| OfferingSelector { requirements: closure.scope.to_wire() }).collect()
 }

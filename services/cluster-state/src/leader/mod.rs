@@ -1,6 +1,7 @@
 //! What the holder of the Lease does, from the start of its term to the end.
 
 mod classes;
+mod closures;
 mod commit;
 mod draft;
 mod facts;
@@ -12,10 +13,10 @@ mod work;
 
 use std::sync::{Arc, Weak};
 
+pub use closures::{close, closed_offerings};
 pub use commit::commit;
 pub use draft::{ClaimDraft, Ledger};
 use futures::FutureExt;
-pub use health::closed_offerings;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Client;
 use tenon_k8s::client::KubeArgs;

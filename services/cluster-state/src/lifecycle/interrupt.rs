@@ -11,7 +11,7 @@ use tenon_proto::provider::v1::{AcknowledgeEventRequest, Capability, Event, Even
 use super::{delete, launch};
 use crate::conditions::{self, as_reason};
 use crate::error::{Error, Result, retry_stale};
-use crate::leader::Leader;
+use crate::leader::{Leader, close};
 use crate::mirror::Guard;
 use crate::provider::Provider;
 
@@ -27,7 +27,8 @@ pub async fn listen(leader: &Leader, provider: &Provider) {
             let events = provider.client().watch_events(WatchEventsRequest {}).await?.into_inner();
             events
                 .try_for_each_concurrent(CONCURRENCY, |part| async {
-                    Ok(receive(leader, provider, part.event.unwrap_or_default()).await)
+                    receive(leader, provider, part.event.unwrap_or_default()).await;
+                    Ok(())
                 })
                 .await
         };
@@ -68,7 +69,7 @@ async fn record(leader: &Leader, provider: &Provider, event: &Event) -> Result<(
         EventKind::LaunchFailed if claim.deleted.is_none() => drop(launch::give_up(leader, &claim, &failure).await?),
         EventKind::LaunchFailed => {}
         kind @ (EventKind::Interruption | EventKind::Failed) => {
-            leader.health.close(leader, &claim.spec.node_class, &failure, None);
+            leader.mirror.update(|state| close(state, &claim, &failure, false));
             let deadline =
                 claim.annotations.get(keys::TERMINATION_TIMESTAMP).and_then(|text| text.parse::<Timestamp>().ok());
             if kind == EventKind::Failed && deadline.is_none_or(|deadline| deadline > Timestamp::now()) {

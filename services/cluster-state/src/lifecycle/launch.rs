@@ -13,7 +13,7 @@ use super::{delete, remaining, reread, warn_pods, write_conditions};
 use crate::actors::{Next, Turn};
 use crate::conditions::{Edit, as_reason};
 use crate::error::{Error, Result};
-use crate::leader::{Leader, closed_offerings};
+use crate::leader::{Leader, close, closed_offerings};
 use crate::mirror::Guard;
 use crate::provider::Provider;
 
@@ -42,7 +42,9 @@ pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, t
     leader.term.check()?;
     let failure = match provider.client().create_instance(request).await.map(tonic::Response::into_inner) {
         Ok(reply) => {
-            reply.failures.iter().for_each(|failure| leader.health.close(leader, class, failure, None));
+            for failure in &reply.failures {
+                leader.mirror.update(|state| close(state, &claim, failure, false));
+            }
             match record(leader, &claim, reply.instance.unwrap_or_default()).await? {
                 Ok(()) => return Ok(Next::WhenWoken),
                 Err(why) => {
@@ -110,14 +112,10 @@ async fn record(leader: &Leader, claim: &NodeClaim, instance: Instance) -> Resul
 /// Remembers the failure, so that the next plan goes round it, and deletes the claim. Termination asks the provider to
 /// delete by the claim's UID, so nothing leaks if a machine was bought after all.
 pub(super) async fn give_up(leader: &Leader, claim: &NodeClaim, failure: &Failure) -> Result<Next> {
-    let class = &claim.spec.node_class;
+    leader.mirror.update(|state| close(state, claim, failure, true));
     let pool = leader.mirror.read().pool_of(claim);
     let (event, metric) = match failure.class() {
         FailureClass::Capacity | FailureClass::Quota => {
-            let decided = |key: &str| [keys::INSTANCE_TYPE, keys::ZONE, keys::CAPACITY_TYPE].contains(&key);
-            let allowed: Vec<_> =
-                claim.spec.requirements.iter().filter(|requirement| decided(&requirement.key)).cloned().collect();
-            leader.health.close(leader, class, failure, Some(&allowed));
             if failure.class() == FailureClass::Quota {
                 leader.health.over_quota(leader, claim);
             }
@@ -126,7 +124,6 @@ pub(super) async fn give_up(leader: &Leader, claim: &NodeClaim, failure: &Failur
             ("InsufficientCapacityError", "insufficient_capacity")
         }
         other => {
-            leader.health.close(leader, class, failure, None);
             pool.iter().for_each(|pool| leader.health.launch_failed(leader, pool, &failure.message));
             if other == FailureClass::NodeClassNotReady {
                 ("NodeClassNotReady", "nodeclass_not_ready")

@@ -3,10 +3,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use tenon_model::conditions::CONSOLIDATABLE;
 use tenon_model::{
     Cluster, Key, Kind, NamedAttachLimits, Node, NodeClaim, NodePool, Object, Pod, PodShape, Unreadable, keys,
 };
 
+use crate::conditions;
 use crate::disruption::Record;
 
 /// Far longer than any reply can be under way.
@@ -172,11 +174,15 @@ impl State {
     pub fn insert(&mut self, mut object: Object) {
         let (kind, key) = (object.kind(), object.key());
         let old = self.cluster.get(kind, &key);
-        if let (Object::NodeClaim(new), Some(Object::NodeClaim(old))) = (&mut object, &old)
-            && new.uid == old.uid
-            && new.status.last_pod_event < old.status.last_pod_event
-        {
-            Arc::make_mut(new).status.last_pod_event = old.status.last_pod_event;
+        if let Object::NodeClaim(new) = &mut object {
+            let known = match &old {
+                Some(Object::NodeClaim(old)) if old.uid == new.uid => old.status.last_pod_event,
+                // Pod events are stored only when they end `Consolidatable`, so one may have come just before we started.
+                _ => (new.is_initialized() && !new.status.conditions.is_true(CONSOLIDATABLE)).then(conditions::now),
+            };
+            if new.status.last_pod_event < known {
+                Arc::make_mut(new).status.last_pod_event = known;
+            }
         }
         if old.as_ref() != Some(&object) {
             self.cluster.insert(object);

@@ -65,7 +65,8 @@ impl Telemetry {
 /// A bare level is for Tenon's own code: at `debug`, the libraries would log every frame.
 fn log_filter(level: &str) -> anyhow::Result<EnvFilter> {
     let directives = match level.parse::<LevelFilter>() {
-        Ok(level) => format!("{},tenon={level}", level.min(LevelFilter::WARN)),
+        // kube logs each failed request, which its caller then reports with more context.
+        Ok(level) => format!("{},kube_client=off,tenon={level}", level.min(LevelFilter::WARN)),
         Err(_) if level.contains('=') => level.to_owned(),
         Err(_) => bail!("--log-level {level:?} is not error, warn, info, debug or trace"),
     };

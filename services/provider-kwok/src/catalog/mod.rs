@@ -70,7 +70,8 @@ struct Description {
 
 fn instance_type(description: Description) -> InstanceType {
     let Description { name, architecture, operating_systems, memory_label, capacity, offerings } = description;
-    let cpus = quantity::format(CPU, capacity.get(CPU));
+    // Whole ones, so that Gt and Lt work on the label.
+    let cpus = (capacity.get(CPU) / 1000).to_string();
     let single = [
         (keys::INSTANCE_TYPE, name.as_str()),
         (keys::ARCH, &architecture),

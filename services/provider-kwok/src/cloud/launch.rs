@@ -154,9 +154,9 @@ fn choose<'a>(allowed: &[Choice<'a>], class: &Class, faults: &Faults, others: &[
         }
         let quota = faults.vcpu_quota?;
         let left = i64::from(quota) * 1000 - used;
-        (choice.instance_type.capacity.get(CPU) > left).then(|| {
+        (choice.instance_type.capacity.get(CPU) / 1000 * 1000 > left).then(|| {
             let message =
-                format!("node class {} uses {} of its {quota} vCPUs", class.name, quantity::format(CPU, used));
+                format!("node class {} uses {} of its quota of {quota} vCPUs", class.name, quantity::format(CPU, used));
             let larger = Requirement::new(CPU_LABEL, Operator::Gt, [(left.max(0) / 1000).to_string()]);
             failure(FailureClass::Quota, "VcpuLimitExceeded", message, vec![vec![larger]])
         })

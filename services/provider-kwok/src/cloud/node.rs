@@ -83,6 +83,7 @@ impl Blueprint<'_> {
             (keys::HOSTNAME, self.name),
             (machine::KWOK_NODE, "fake"),
             ("kwok-partition", "a"),
+            (keys::DO_NOT_SYNC_TAINTS, "true"),
             ("eks-node-viewer/instance-price", &price),
         ];
         labels.extend(own.map(|(key, value)| (key.into(), value.into())));

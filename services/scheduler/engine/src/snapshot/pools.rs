@@ -199,6 +199,9 @@ fn catalog_of<'a>(input: Input<'a>, pool: &NodePool) -> Result<&'a Catalog, Stri
     if pool.status.conditions.get(READY).is_some_and(|ready| ready.status == Status::False) {
         return Err(format!("is not Ready{}", detail(&pool.status.conditions)));
     }
+    if let Some(backoff) = input.cluster.backoffs.get(&pool.name).filter(|backoff| input.now < backoff.until) {
+        return Err(format!("is backing off until {:.0} ({})", backoff.until, backoff.message));
+    }
     let catalog = input.catalogs.get(class).map(|catalog| &**catalog);
     catalog.ok_or_else(|| format!("uses {class}, for which no provider has given instance types"))
 }

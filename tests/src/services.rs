@@ -1,0 +1,156 @@
+//! Tenon's services, each replica a process.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use tenon::free_port;
+use tenon::process::Process;
+use tenon_proto::provider::v1::provider_service_client::ProviderServiceClient;
+use tenon_proto::provider::v1::{Instance, ListInstancesRequest};
+use tenon_rpc::Channel;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::Setup;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    ClusterState,
+    Scheduler,
+    Provider,
+}
+
+struct Replica {
+    role: Role,
+    index: usize,
+    address: String,
+    metrics: String,
+    process: Option<Process>,
+}
+
+pub struct Services {
+    setup: Setup,
+    dir: PathBuf,
+    kubeconfig: PathBuf,
+    /// For cluster-state alone, so that a proxy can stand between it and the API server.
+    pub cluster_state_kubeconfig: PathBuf,
+    /// The address at which the other services look for the provider, if something stands in between.
+    pub provider_override: Option<String>,
+    replicas: Vec<Replica>,
+}
+
+impl Services {
+    pub(crate) fn new(setup: Setup, dir: &Path, kubeconfig: &Path) -> Self {
+        let address = || format!("127.0.0.1:{}", free_port().unwrap());
+        let counts = [
+            (Role::ClusterState, setup.cluster_states),
+            (Role::Scheduler, setup.schedulers),
+            (Role::Provider, setup.providers),
+        ];
+        let slots = counts.into_iter().flat_map(|(role, count)| (0..count).map(move |index| (role, index)));
+        let replicas =
+            slots.map(|(role, index)| Replica { role, index, address: address(), metrics: address(), process: None });
+        std::fs::write(dir.join("instance-types.json"), serde_json::to_string(&setup.instance_types).unwrap()).unwrap();
+        Self {
+            replicas: replicas.collect(),
+            setup,
+            dir: dir.to_owned(),
+            kubeconfig: kubeconfig.to_owned(),
+            cluster_state_kubeconfig: kubeconfig.to_owned(),
+            provider_override: None,
+        }
+    }
+
+    /// Starts every replica that is not running.
+    pub fn start(&mut self) {
+        for slot in 0..self.replicas.len() {
+            if self.replicas[slot].process.as_mut().is_none_or(|process| process.exit_status().is_some()) {
+                let replica = &self.replicas[slot];
+                let name = format!("{:?}-{}", replica.role, replica.index);
+                let process =
+                    Process::spawn(&name, self.command(replica), &self.dir.join(format!("{name}.log"))).unwrap();
+                self.replicas[slot].process = Some(process);
+            }
+        }
+    }
+
+    fn command(&self, replica: &Replica) -> Command {
+        let mut command = Command::new(self.setup.program);
+        let providers = self.provider_override.clone().unwrap_or_else(|| self.addresses(Role::Provider).join(","));
+        match replica.role {
+            Role::ClusterState => command
+                .args(["serve", "cluster-state", "--provider", &providers, "--kubeconfig"])
+                .arg(&self.cluster_state_kubeconfig)
+                .args(&self.setup.cluster_state_flags),
+            Role::Scheduler => command.args([
+                "serve",
+                "scheduler",
+                "--provider",
+                &providers,
+                "--cluster-state",
+                &self.addresses(Role::ClusterState).join(","),
+            ]),
+            Role::Provider => command
+                .args(["serve", "provider-kwok", "--kubeconfig"])
+                .arg(&self.kubeconfig)
+                .arg("--instance-types")
+                .arg(self.dir.join("instance-types.json")),
+        };
+        command.args(["--listen", &replica.address, "--metrics-listen", &replica.metrics, "--log-format", "text"]);
+        command.env_clear().envs(self.setup.env.iter().cloned());
+        command
+    }
+
+    pub fn addresses(&self, role: Role) -> Vec<String> {
+        self.replicas.iter().filter(|replica| replica.role == role).map(|replica| replica.address.clone()).collect()
+    }
+
+    pub fn process(&mut self, role: Role, index: usize) -> &mut Process {
+        let replica = self.replicas.iter_mut().find(|replica| replica.role == role && replica.index == index);
+        replica.and_then(|replica| replica.process.as_mut()).expect("no such replica has been started")
+    }
+
+    /// The sum of a metric's series whose line contains `having`, on one replica. `None` if it does not answer.
+    pub async fn metric(&self, role: Role, index: usize, name: &str, having: &str) -> Option<f64> {
+        let replica = self.replicas.iter().find(|replica| replica.role == role && replica.index == index)?;
+        let scrape = async {
+            let mut connection = TcpStream::connect(&replica.metrics).await.ok()?;
+            connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await.ok()?;
+            let mut page = String::new();
+            connection.read_to_string(&mut page).await.ok().map(|_| page)
+        };
+        let page = tokio::time::timeout(Duration::from_secs(5), scrape).await.ok()??;
+        let series = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name) && line.contains(having));
+        Some(series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
+    }
+
+    /// Waits for a replica of cluster-state to lead, and returns its index.
+    pub async fn leader(&self) -> usize {
+        for _ in 0..1200 {
+            for index in 0..self.setup.cluster_states {
+                if self.metric(Role::ClusterState, index, "tenon_leader", "").await == Some(1.0) {
+                    return index;
+                }
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        panic!("no replica leads\n{}", self.logs());
+    }
+
+    /// The machines that the provider has.
+    pub async fn instances(&self) -> Vec<Instance> {
+        let mut client = ProviderServiceClient::new(Channel::new(&self.addresses(Role::Provider)).unwrap());
+        let mut parts = client.list_instances(ListInstancesRequest {}).await.unwrap().into_inner();
+        let mut instances = vec![];
+        while let Some(part) = parts.message().await.unwrap() {
+            instances.extend(part.instances);
+        }
+        instances
+    }
+
+    pub fn logs(&self) -> String {
+        let processes = self.replicas.iter().filter_map(|replica| replica.process.as_ref());
+        processes.map(|process| format!("--- {}\n{}\n", process.name(), process.log_tail())).collect()
+    }
+}

@@ -1,0 +1,261 @@
+//! One test's cluster.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::runtime::watcher::{self, Event};
+use kube::runtime::{WatchStreamExt, watcher as watch_objects};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+use tenon::control_plane::{ControlPlane, Options, Programs};
+use tenon_k8s::client::KubeArgs;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::proxy::Proxy;
+use crate::{Json, Services, View, objects};
+
+/// Only a broken test waits this long, however busy the machine.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Each kind that tests name: its group, its version and whether it is namespaced.
+const KINDS: [(&str, &str, &str, bool); 17] = [
+    ("Node", "", "v1", false),
+    ("Pod", "", "v1", true),
+    ("Event", "", "v1", true),
+    ("NodeClaim", "karpenter.sh", "v1", false),
+    ("NodePool", "karpenter.sh", "v1", false),
+    ("EndpointSlice", "discovery.k8s.io", "v1", true),
+    ("KWOKNodeClass", "karpenter.kwok.sh", "v1alpha1", false),
+    ("Deployment", "apps", "v1", true),
+    ("DaemonSet", "apps", "v1", true),
+    ("StatefulSet", "apps", "v1", true),
+    ("Service", "", "v1", true),
+    ("ConfigMap", "", "v1", true),
+    ("Lease", "coordination.k8s.io", "v1", true),
+    ("PodDisruptionBudget", "policy", "v1", true),
+    ("PriorityClass", "scheduling.k8s.io", "v1", false),
+    ("VolumeAttachment", "storage.k8s.io", "v1", false),
+    ("CustomResourceDefinition", "apiextensions.k8s.io", "v1", false),
+];
+/// The first of [`KINDS`] are in the view.
+const WATCHED: usize = 7;
+
+#[derive(Clone)]
+pub struct Setup {
+    /// The `tenon` command.
+    pub program: &'static str,
+    pub instance_types: Vec<Value>,
+    pub cluster_states: usize,
+    pub schedulers: usize,
+    pub providers: usize,
+    pub cluster_state_flags: Vec<&'static str>,
+    /// For every service.
+    pub env: Vec<(&'static str, String)>,
+    /// Installed before Tenon's own, which then fill the gaps.
+    pub crds: Vec<Value>,
+    pub control_plane: Options,
+}
+
+impl Setup {
+    /// One replica of each service, and the types S, M and L.
+    pub fn new(program: &'static str) -> Self {
+        Self {
+            program,
+            instance_types: objects::small_medium_large(),
+            cluster_states: 1,
+            schedulers: 1,
+            providers: 1,
+            cluster_state_flags: vec![],
+            env: vec![],
+            crds: vec![],
+            control_plane: Options::default(),
+        }
+    }
+
+    /// Starts the control plane and the services.
+    pub async fn start(self) -> World {
+        let mut world = self.prepare().await;
+        world.services.start();
+        world
+    }
+
+    /// As [`Self::start`], with a proxy between cluster-state and the API server.
+    pub async fn start_behind_proxy(self) -> (World, Proxy) {
+        let mut world = self.prepare().await;
+        let proxy = Proxy::start(&world.plane).await;
+        world.services.cluster_state_kubeconfig = proxy.kubeconfig().to_owned();
+        world.services.start();
+        (world, proxy)
+    }
+
+    /// Starts the control plane alone.
+    pub async fn prepare(self) -> World {
+        let programs = Programs::locate().await.unwrap();
+        let plane = ControlPlane::start(&programs, self.control_plane.clone()).await.unwrap();
+        let admin = KubeArgs { kube_client_qps: 1000, ..KubeArgs::for_file(plane.kubeconfig()) };
+        let crds = self.crds.clone();
+        let mut world = World {
+            services: Services::new(self, plane.dir(), plane.autoscaler_kubeconfig()),
+            client: admin.client().await.unwrap(),
+            view: watch::Sender::default(),
+            watches: JoinSet::new(),
+            plane,
+        };
+        world.apply(crds).await;
+        tenon::install_missing_crds(&world.client).await.unwrap();
+        for (kind, ..) in &KINDS[..WATCHED] {
+            world.watch(kind).await;
+        }
+        world
+    }
+}
+
+pub struct World {
+    // Dropped in this order: the services end before their control plane.
+    pub services: Services,
+    pub client: Client,
+    view: watch::Sender<View>,
+    watches: JoinSet<()>,
+    pub plane: ControlPlane,
+}
+
+impl World {
+    pub fn api(&self, kind: &str) -> Api<DynamicObject> {
+        let (_, group, version, namespaced) =
+            KINDS.iter().find(|(known, ..)| *known == kind).expect("add the kind to KINDS");
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        if *namespaced {
+            Api::namespaced_with(self.client.clone(), "default", &resource)
+        } else {
+            Api::all_with(self.client.clone(), &resource)
+        }
+    }
+
+    /// Returns once the watch is established.
+    async fn watch(&mut self, kind: &'static str) {
+        let (view, events) =
+            (self.view.clone(), watch_objects(self.api(kind), watcher::Config::default()).default_backoff());
+        let (listed, mut first_list) = watch::channel(false);
+        self.watches.spawn(async move {
+            let (mut events, mut names) = (pin!(events), vec![]);
+            let record =
+                |object: DynamicObject, gone| view.send_modify(|view| view.record(kind, Arc::new(json!(object)), gone));
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(Event::Init) => names.clear(),
+                    Ok(Event::InitApply(object)) => {
+                        names.push(object.name_any());
+                        record(object, false);
+                    }
+                    Ok(Event::InitDone) => {
+                        view.send_modify(|view| view.retain(kind, &names));
+                        listed.send_replace(true);
+                    }
+                    Ok(Event::Apply(object)) => record(object, false),
+                    Ok(Event::Delete(object)) => record(object, true),
+                    Err(_) => {}
+                }
+            }
+        });
+        first_list.wait_for(|listed| *listed).await.unwrap();
+    }
+
+    /// Server-side apply: what an earlier apply set and this one lacks is removed.
+    pub async fn apply(&self, objects: impl IntoIterator<Item = Value>) {
+        for object in objects {
+            let api = self.api(object["kind"].as_str().unwrap());
+            api.patch(object.name(), &PatchParams::apply("test").force(), &Patch::Apply(&object)).await.unwrap();
+        }
+    }
+
+    /// A pool and a class of the same name.
+    pub async fn add_pool(&self, name: &str, spec: Value, faults: &[(&str, &str)]) {
+        self.apply([objects::class(name, faults), objects::pool(name, spec)]).await;
+        self.until("the pool is Ready", |view| view.get("NodePool", name).is("Ready")).await;
+    }
+
+    pub async fn patch(&self, kind: &str, name: &str, patch: Value) {
+        self.api(kind).patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
+    }
+
+    pub async fn scale(&self, deployment: &str, replicas: usize) {
+        self.patch("Deployment", deployment, json!({"spec": {"replicas": replicas}})).await;
+    }
+
+    pub async fn delete(&self, kind: &str, name: &str) {
+        self.api(kind).delete(name, &DeleteParams::default()).await.unwrap();
+    }
+
+    /// Looks at the cluster as it is now.
+    pub fn read<T>(&self, look: impl FnOnce(&View) -> T) -> T {
+        look(&self.view.borrow())
+    }
+
+    /// The names of the objects of a kind.
+    pub fn names(&self, kind: &str) -> Vec<String> {
+        self.read(|view| view.all(kind).iter().map(|object| object.name().to_owned()).collect())
+    }
+
+    /// Waits for a condition, and fails the test with all that is known if it never holds.
+    pub async fn until(&self, what: &str, condition: impl Fn(&View) -> bool) {
+        let mut changes = self.view.subscribe();
+        let waiting = async {
+            while !condition(&changes.borrow_and_update()) {
+                // A burst brings thousands of changes, and a condition may look at every object.
+                sleep(Duration::from_millis(20)).await;
+                changes.changed().await.unwrap();
+            }
+        };
+        assert!(timeout(PATIENCE, waiting).await.is_ok(), "waited in vain until {what}\n{}", self.report());
+    }
+
+    /// Fails the test if a condition stops holding within `period`. For what must not happen.
+    pub async fn throughout(&self, period: Duration, what: &str, condition: impl Fn(&View) -> bool) {
+        let end = Instant::now() + period;
+        while Instant::now() < end {
+            self.check(what, &condition);
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    #[track_caller]
+    pub fn check(&self, what: &str, condition: impl FnOnce(&View) -> bool) {
+        assert!(self.read(condition), "it is not so that {what}\n{}", self.report());
+    }
+
+    /// Checks that a condition held after every change so far.
+    #[track_caller]
+    pub fn check_always(&self, what: &str, mut condition: impl FnMut(&View) -> bool) {
+        let mut broken = None;
+        self.read(|view| {
+            view.replay(|past| {
+                if !condition(past) && broken.is_none() {
+                    broken = Some(past.summary());
+                }
+            });
+        });
+        assert!(
+            broken.is_none(),
+            "it was not always so that {what}:\n{}\n\n{}",
+            broken.unwrap_or_default(),
+            self.report()
+        );
+    }
+
+    /// Waits until an app has so many Ready pods, and no node is coming or going.
+    pub async fn until_running(&self, app: &str, replicas: usize) {
+        self.until(&format!("{app} runs {replicas} pods on steady nodes"), |view| {
+            view.ready(app) == replicas && view.is_steady()
+        })
+        .await;
+    }
+
+    pub fn report(&self) -> String {
+        format!("{}\n{}", self.read(View::summary), self.services.logs())
+    }
+}

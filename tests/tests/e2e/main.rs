@@ -1,0 +1,15 @@
+//! Tests on a real control plane, a module for each topic.
+
+mod agreement;
+mod consolidation;
+mod crds;
+mod failures;
+mod provider;
+mod replacement;
+mod scaling;
+mod termination;
+mod tracing;
+
+fn setup() -> tenon_tests::Setup {
+    tenon_tests::Setup::new(env!("CARGO_BIN_EXE_tenon-under-test"))
+}
