@@ -8,7 +8,7 @@ use tenon_model::{Choice, Launch, Operator, Requirement, Resources, keys};
 use crate::bits::Bits;
 use crate::snapshot::amounts::fits;
 use crate::snapshot::labels::canonical;
-use crate::snapshot::market::{Offer, Pool, Purchase, Site};
+use crate::snapshot::market::{Offer, PREMIUM, Pool, Purchase, Site};
 use crate::state::State;
 
 /// EC2 Fleet takes no more.
@@ -16,18 +16,35 @@ const MOST_TYPES: usize = 60;
 /// The CRD takes no more.
 const MOST_REQUIREMENTS: usize = 100;
 
-/// The launches for the new nodes from index `first` on. Each lists types up to `premium` times its own price,
-/// which is at most [`PREMIUM`](crate::snapshot::market::PREMIUM).
-pub(crate) fn launches(state: &State, first: usize, premium: f64) -> Vec<Launch> {
-    // Larger alternatives may only use what is left of a limit once every node has been paid for.
-    let mut spare = state.quotas.clone();
-    state.bought(first).map(|(node, purchase)| Draft::new(state, node, purchase).launch(premium, &mut spare)).collect()
+/// How much choice a launch leaves. Prices are multiples of that of the offer which it was planned as.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Terms<'t> {
+    /// The dearest type to list.
+    pub premium: f64,
+    /// The dearest offering of any listed type to allow, in whichever zone and capacity type.
+    pub cap: Option<f64>,
+    pub most_types: usize,
+    /// Topologies in which it must stay where it is, whatever its pods.
+    pub pinned: &'t [usize],
+}
+
+impl Default for Terms<'_> {
+    fn default() -> Self {
+        Self { premium: PREMIUM, cap: None, most_types: MOST_TYPES, pinned: &[] }
+    }
+}
+
+/// The launches for the new nodes from index `first` on. Larger alternatives draw on `spare`: what is left of the
+/// quotas once every node has been paid for.
+pub(crate) fn launches(state: &State, first: usize, terms: Terms, spare: &mut [i64]) -> Vec<Launch> {
+    state.bought(first).map(|(node, purchase)| Draft::new(state, node, purchase, terms).launch(spare)).collect()
 }
 
 struct Draft<'d> {
     state: &'d State<'d>,
     node: usize,
     purchase: &'d Purchase,
+    terms: Terms<'d>,
     pool: &'d Pool<'d>,
     site: &'d Site<'d>,
     fits: SmallVec<[usize; 4]>,
@@ -36,9 +53,10 @@ struct Draft<'d> {
 }
 
 impl<'d> Draft<'d> {
-    fn new(state: &'d State<'d>, node: usize, purchase: &'d Purchase) -> Self {
+    fn new(state: &'d State<'d>, node: usize, purchase: &'d Purchase, terms: Terms<'d>) -> Self {
         let (snapshot, market) = (state.snapshot, &state.snapshot.market);
         let (mut fits, mut pinned) = (SmallVec::new(), state.frozen_topologies().collect::<SmallVec<_>>());
+        pinned.extend_from_slice(terms.pinned);
         for class in state.nodes[node].seats.iter().map(|seat| &snapshot.classes[seat.class]) {
             fits.extend((!fits.contains(&class.fit)).then_some(class.fit));
             snapshot.topologies_of(class).for_each(|it| pinned.extend((!pinned.contains(&it)).then_some(it)));
@@ -47,6 +65,7 @@ impl<'d> Draft<'d> {
             state,
             node,
             purchase,
+            terms,
             pool: market.pool_of(purchase.site),
             site: &market.sites[purchase.site],
             fits,
@@ -54,9 +73,9 @@ impl<'d> Draft<'d> {
         }
     }
 
-    fn launch(&self, premium: f64, spare: &mut [i64]) -> Launch {
+    fn launch(&self, spare: &mut [i64]) -> Launch {
         let snapshot = self.state.snapshot;
-        let (kinds, varied) = self.kinds(premium, spare);
+        let (kinds, varied) = self.kinds(spare);
         let listed: Bits = kinds.iter().copied().collect();
         let (narrowed, sites) = self.sites(&listed);
         let offers =
@@ -93,13 +112,17 @@ impl<'d> Draft<'d> {
             && self.fits.iter().all(|fit| self.state.snapshot.kinds(*fit)[site].has(offer.kind))
     }
 
+    fn is_within_cap(&self, offer: &Offer) -> bool {
+        self.terms.cap.is_none_or(|cap| offer.price <= self.purchase.price * cap)
+    }
+
     fn opens_no_domain(&self, site: usize, offer: &Offer) -> bool {
         let counts = |topology: usize| self.state.snapshot.topologies[topology].kinds[site].has(offer.kind);
         self.state.frozen_topologies().all(|topology| !counts(topology) || self.state.is_populated(topology, site))
     }
 
     /// The types to list, and whether they meet `minValues`.
-    fn kinds(&self, premium: f64, spare: &mut [i64]) -> (Vec<usize>, bool) {
+    fn kinds(&self, spare: &mut [i64]) -> (Vec<usize>, bool) {
         let market = &self.state.snapshot.market;
         self.purchase.draw(spare, -1);
         let usable = |it: &&Offer| self.runs_on(self.purchase.site, it) && market.can_afford(self.site, it.kind, spare);
@@ -110,9 +133,9 @@ impl<'d> Draft<'d> {
             kinds.extend(needed.into_iter().filter(|kind| *kind != offers[0].kind));
             varied = enough;
         }
-        let ceiling = self.purchase.price * premium;
+        let ceiling = self.purchase.price * self.terms.premium;
         for offer in offers.iter().take_while(|offer| offer.price <= ceiling).filter(usable) {
-            if kinds.len() < MOST_TYPES
+            if kinds.len() < self.terms.most_types
                 && !kinds.contains(&offer.kind)
                 && self.opens_no_domain(self.purchase.site, offer)
             {
@@ -139,7 +162,9 @@ impl<'d> Draft<'d> {
             let mut offers = site.offers.iter().chain(&site.withheld).filter(|it| listed.has(it.kind)).take(count);
             let will_do = site.reservation == self.site.reservation
                 && snapshot.same_domains(&self.pinned, at, self.purchase.site)
-                && offers.all(|offer| self.runs_on(at, offer) && self.opens_no_domain(at, offer));
+                && offers.all(|offer| {
+                    self.is_within_cap(offer) && self.runs_on(at, offer) && self.opens_no_domain(at, offer)
+                });
             if count > 0 {
                 if will_do || at == self.purchase.site { &mut fit } else { &mut unfit }.push(at);
             }

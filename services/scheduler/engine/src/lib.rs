@@ -8,6 +8,7 @@
 //!
 //! `snapshot` compiles the input once and never changes. `state` says who sits where, and can undo any change.
 //! `seat` finds seats for a set of pods on a state, and `pack` chooses the nodes to buy for those that need one.
+//! `provision` does that once, for the pods that wait; `disruption` does it in trials, for those of nodes that may go.
 
 mod bits;
 mod disruption;
@@ -43,4 +44,6 @@ pub struct Options {
     pub ignore_preferences: bool,
     /// Karpenter's `--min-values-policy BestEffort`.
     pub best_effort_min_values: bool,
+    /// Karpenter's feature gate `SpotToSpotConsolidation`.
+    pub spot_to_spot: bool,
 }

@@ -1,13 +1,19 @@
 //! Capacity for pods that have none.
 
-use rustc_hash::FxHashMap;
-use tenon_model::{Placement, Plan, Pod};
+use std::time::Duration;
 
+use rustc_hash::FxHashMap;
+use tenon_model::conditions::INITIALIZED;
+use tenon_model::{NodeClaim, Placement, Plan, Pod, duration};
+
+use crate::launch::Terms;
 use crate::snapshot::amounts::fits;
-use crate::snapshot::market::PREMIUM;
 use crate::snapshot::{Host, Machine, Snapshot};
 use crate::state::{Node, State};
 use crate::{Input, explain, launch, seat};
+
+/// How long after its initialisation a node may still be waiting for the pods that it was bought for.
+const BINDING_TIME: Duration = Duration::from_secs(120);
 
 /// Plans a node for every pending pod, and for the pods of nodes that are leaving.
 pub fn provision(input: Input) -> Plan {
@@ -18,23 +24,34 @@ pub fn provision(input: Input) -> Plan {
     if is_quiet {
         return Plan::default();
     }
-    let snapshot = Snapshot::new(input, |pod, machine| match machine {
-        Some(machine) => machine.is_leaving() && pod.is_reschedulable() && !is_held(input, pod, machine),
-        None => pod.is_pending(),
-    });
+    let snapshot = Snapshot::new(input, |pod, machine| needs_seat(input, pod, machine));
     let mut state = State::new(&snapshot);
-    for host in (0..snapshot.hosts.len()).filter(|host| snapshot.hosts[*host].machine.is_leaving()) {
-        state.vacate(host);
-    }
-    let (mut left, waiting): (Vec<_>, Vec<_>) =
-        keep_promises(&mut state).into_iter().partition(|pod| snapshot.pods[*pod].obstacle.is_some());
-    left.extend(seat::seat(&mut state, &waiting, seat::full_effort(waiting.len())));
+    let left = seat_waiting(&mut state, seat::full_effort);
     Plan {
-        launches: launch::launches(&state, snapshot.hosts.len(), PREMIUM),
+        launches: launch::launches(&state, snapshot.hosts.len(), Terms::default(), &mut state.quotas.clone()),
         placements: placements(&state),
         unschedulable: explain::explain(&state, left),
         ..Plan::default()
     }
+}
+
+pub(crate) fn needs_seat(input: Input, pod: &Pod, machine: Option<&Machine>) -> bool {
+    match machine {
+        Some(machine) => machine.is_leaving() && pod.is_reschedulable() && !is_held(input, pod, machine),
+        None => pod.is_pending(),
+    }
+}
+
+/// Seats the pods that are pending or on a leaving node, with the `effort` for their number. Returns those left.
+pub(crate) fn seat_waiting(state: &mut State, effort: fn(usize) -> u64) -> Vec<usize> {
+    let snapshot = state.snapshot;
+    for host in (0..snapshot.hosts.len()).filter(|host| snapshot.hosts[*host].machine.is_leaving()) {
+        state.vacate(host);
+    }
+    let (mut left, waiting): (Vec<_>, Vec<_>) =
+        keep_promises(state).into_iter().partition(|pod| snapshot.pods[*pod].obstacle.is_some());
+    left.extend(seat::seat(state, &waiting, effort(waiting.len())));
+    left
 }
 
 /// Whether a pod will outstay the drain of its node.
@@ -49,7 +66,8 @@ fn is_held(input: Input, pod: &Pod, machine: &Machine) -> bool {
 /// Seats nominated pods, then those for which an earlier plan chose a node. Returns all others.
 fn keep_promises(state: &mut State) -> Vec<usize> {
     let snapshot = state.snapshot;
-    let mut waiting = vec![true; snapshot.pods.len()];
+    let is_adrift = |host: Option<usize>| host.is_none_or(|host| !state.nodes[host].open);
+    let mut waiting: Vec<_> = snapshot.pods.iter().map(|movable| is_adrift(movable.host)).collect();
     for (pod, movable) in snapshot.pods.iter().enumerate().filter(|(_, movable)| movable.host.is_none()) {
         let nominee = movable.pod.nominated_node_name.as_deref().and_then(|name| snapshot.host_by_name.get(name));
         let Some(&host) = nominee else { continue };
@@ -63,7 +81,11 @@ fn keep_promises(state: &mut State) -> Vec<usize> {
     }
     let claims = snapshot.hosts.iter().enumerate().filter_map(|(host, it)| Some((host, it.machine.claim?)));
     let by_claim: FxHashMap<_, _> = claims.clone().map(|(host, claim)| (&*claim.name, host)).collect();
-    let booting = claims.clone().filter(|(_, claim)| !claim.is_initialized());
+    let is_new = |claim: &NodeClaim| {
+        let initialized = claim.status.conditions.true_since(INITIALIZED);
+        initialized.is_none_or(|since| snapshot.input.now < duration::after(since, BINDING_TIME))
+    };
+    let booting = claims.clone().filter(|(_, claim)| is_new(claim));
     let bought = booting.flat_map(|(host, claim)| claim.planned_pods().map(move |pod| (pod, host)));
     let moved = claims.filter(|(_, claim)| claim.is_leaving()).flat_map(|(_, claim)| claim.planned_moves());
     let moved = moved.filter_map(|(pod, to)| Some((pod, *by_claim.get(to).or_else(|| snapshot.host_by_name.get(to))?)));

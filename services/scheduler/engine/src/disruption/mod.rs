@@ -1,37 +1,63 @@
-//! Which nodes should go.
+//! Which nodes should go, and where their pods go. The rules are set out in `docs/disruption.md`.
+//!
+//! ```text
+//! candidates ─▶ consolidate, replace ─▶ sketch ─▶ planner
+//!  who may go    which nodes to try      seats     checks a move, and commits it to the shared state
+//! ```
 
-use rustc_hash::FxHashSet;
-use tenon_model::{Move, Plan, Reason, Removal};
+mod calm;
+mod candidates;
+mod consolidate;
+mod expiry;
+mod keepers;
+mod planner;
+mod protection;
+mod replace;
+mod sketch;
+mod transit;
+mod worth;
 
-use crate::Input;
+use jiff::Timestamp;
+use tenon_model::{Plan, Reason};
 
-/// Plans the removal of nodes that have been empty for their pool's `consolidateAfter`, within its budgets.
+use self::planner::Planner;
+use crate::snapshot::Snapshot;
+use crate::{Input, provision};
+
+/// Plans moves that are valid together and each on its own, and says why every other node stays.
 pub fn disrupt(input: Input) -> Plan {
-    let Input { cluster, now, .. } = input;
-    let mut plan = Plan::default();
-    if !cluster.unreadable.is_empty() {
-        return plan;
-    }
-    let needed = cluster.pods.values().filter(|pod| pod.is_reschedulable() || pod.is_protected(now));
-    let mut in_use: FxHashSet<_> = needed.filter_map(|pod| pod.node_name.clone()).collect();
-    in_use.extend(crate::provision(input).placements.into_iter().filter_map(|placement| placement.node));
-    for pool in cluster.pools.values().filter(|pool| pool.replicas.is_none()) {
-        let Some(period) = pool.consolidate_after else { continue };
-        let mut budget = cluster.allowed_disruptions(pool, Reason::Empty, now);
-        for claim in cluster.claims_of(&pool.name).filter(|claim| !claim.is_leaving()) {
-            let node = cluster.nodes.get(claim.status.node_name.as_str());
-            let node = node.filter(|node| !node.do_not_disrupt && !in_use.contains(&node.name));
-            let (Some(node), Some(settled)) = (node, claim.settled_at(period)) else { continue };
-            if settled > now {
-                plan.recheck = plan.recheck.into_iter().chain([settled]).min();
-            } else if budget > 0 {
-                budget -= 1;
-                let (claim, claim_uid, node) = (claim.name.clone(), claim.uid.clone(), node.name.clone());
-                let removals = vec![Removal { claim, claim_uid, node, ..Removal::default() }];
-                plan.moves.push(Move { reason: Reason::Empty, removals, ..Move::default() });
-            }
+    // A search that tried its luck anew on each pass would never let a cluster rest.
+    let input = Input { seed: 0, ..input };
+    let snapshot = Snapshot::new(input, |pod, machine| match machine {
+        Some(machine) if !machine.is_leaving() => machine.claim.is_some() && pod.is_reschedulable(),
+        _ => provision::needs_seat(input, pod, machine),
+    });
+    let mut planner = Planner::new(&snapshot);
+    replace::replace(&mut planner, &[Reason::Expired], replace::Share::All);
+    let upkeep = [Reason::DaemonSetPending, Reason::Drifted];
+    replace::replace(&mut planner, &upkeep, replace::Share::Half);
+    consolidate::remove_empty(&mut planner);
+    consolidate::consolidate(&mut planner);
+    replace::replace(&mut planner, &upkeep, replace::Share::All);
+    planner.finish()
+}
+
+/// The time, and the earliest later one that a decision has depended on.
+struct Clock {
+    now: Timestamp,
+    recheck: Option<Timestamp>,
+}
+
+impl Clock {
+    fn is_before(&mut self, time: Timestamp) -> bool {
+        if self.now < time {
+            self.recheck = Some(self.recheck.map_or(time, |known| known.min(time)));
         }
-        plan.recheck = plan.recheck.into_iter().chain(pool.next_budget_change(now)).min();
+        self.now < time
     }
-    plan
+}
+
+/// "1 pod", "2 pods".
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

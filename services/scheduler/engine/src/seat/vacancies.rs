@@ -3,7 +3,7 @@
 use crate::state::{Rigor, State};
 
 /// A first-fit search for the pods of one class. It passes each node once, and keeps those that had room.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 struct Cursor {
     next: usize,
     roomy: Vec<usize>,
@@ -23,8 +23,8 @@ impl Vacancies {
     pub fn new(state: &State, class: usize, rigor: Rigor) -> Self {
         let levels: Vec<_> = state.snapshot.levels(class).collect();
         let boundary = state.snapshot.hosts.partition_point(|host| host.machine.booting().is_none());
-        let running = vec![Cursor::default(); levels.len()];
-        let coming = vec![Cursor { next: boundary, roomy: Vec::new() }; levels.len()];
+        let running = vec![Cursor { next: state.first_usable, roomy: Vec::new() }; levels.len()];
+        let coming = vec![Cursor { next: boundary.max(state.first_usable), roomy: Vec::new() }; levels.len()];
         Self { levels, running, coming, boundary, rigor }
     }
 

@@ -74,7 +74,8 @@ impl<'a> Classes<'a> {
         let cluster = basis.input.cluster;
         let taints =
             cluster.pools.values().map(|it| &it.spec.taints).chain(cluster.nodes.values().map(|it| &it.taints));
-        let soft_taints = taints.flatten().any(|taint| taint.effect == Effect::PreferNoSchedule);
+        let soft_taints =
+            taints.flatten().any(|it| it.effect == Effect::PreferNoSchedule && it.key != keys::SAVED_TAINT);
         let mut rules = cluster.pools.values().flat_map(|pool| &pool.spec.requirements);
         let may_waive = basis.input.options.best_effort_min_values && rules.any(|rule| rule.min_values.is_some());
 

@@ -17,17 +17,21 @@ mod rules;
 
 pub(crate) use self::load::{Load, Tally};
 pub(crate) use self::rules::Rigor;
+use crate::bits::Bits;
 use crate::snapshot::amounts::add;
 use crate::snapshot::groups::{Domain, Rule};
 use crate::snapshot::market::Purchase;
 use crate::snapshot::{Class, Snapshot};
 
+#[derive(Clone)]
 pub(crate) struct State<'s> {
     pub snapshot: &'s Snapshot<'s>,
     /// The snapshot's hosts under their own indices, then the new nodes.
     pub nodes: Vec<Node>,
     /// What is left of each limit and reservation.
     pub quotas: Vec<i64>,
+    /// Seating leaves the nodes before this one alone.
+    pub first_usable: usize,
     /// By group and domain, for groups that count by more than a node.
     tallies: Vec<Vec<Tally>>,
     /// By group: its members in any domain.
@@ -96,6 +100,7 @@ impl<'s> State<'s> {
             snapshot,
             nodes: vec![empty; snapshot.hosts.len()],
             quotas: snapshot.market.quotas.clone(),
+            first_usable: 0,
             tallies: snapshot.groups.iter().map(|group| vec![Tally::default(); domains(group.topology)]).collect(),
             totals: vec![0; snapshot.groups.len()],
             populations: snapshot.topologies.iter().map(|topology| vec![0; topology.domains]).collect(),
@@ -211,7 +216,21 @@ impl<'s> State<'s> {
         }
     }
 
-    fn domain(&self, topology: usize, place: Place) -> Domain {
+    /// By domain. Empty for a group that counts by node.
+    pub fn tallies(&self, group: usize) -> &[Tally] {
+        &self.tallies[group]
+    }
+
+    pub fn total(&self, group: usize) -> u32 {
+        self.totals[group]
+    }
+
+    /// The domains that have an open node.
+    pub fn populated(&self, topology: usize) -> Bits {
+        (0..self.populations[topology].len()).filter(|domain| self.populations[topology][*domain] > 0).collect()
+    }
+
+    pub fn domain(&self, topology: usize, place: Place) -> Domain {
         match place {
             Place::Host(host) => self.snapshot.topologies[topology].of_host[host],
             Place::Site(site) => self.snapshot.topologies[topology].of_site[site],

@@ -328,7 +328,7 @@ impl<'a> Checker<'a> {
     }
 }
 
-fn given_labels(pool: &NodePool, chosen: &Labels) -> Labels {
+pub(super) fn given_labels(pool: &NodePool, chosen: &Labels) -> Labels {
     let own = [(keys::NODE_POOL.to_owned(), pool.name.to_string())];
     pool.labels.clone().into_iter().chain(chosen.clone()).chain(own).collect()
 }

@@ -19,6 +19,7 @@ pub struct Scenario {
     pub cluster: Cluster,
     pub catalogs: Catalogs,
     pub options: Options,
+    pub now: Timestamp,
 }
 
 impl Scenario {
@@ -26,18 +27,12 @@ impl Scenario {
         Self {
             cluster: pools.into_iter().map(|pool| Object::NodePool(pool.into())).collect(),
             catalogs: [(node_class(), Arc::new(Catalog { instance_types, ..Catalog::default() }))].into(),
-            options: Options::default(),
+            ..Self::default()
         }
     }
 
     pub fn input(&self) -> Input<'_> {
-        Input {
-            cluster: &self.cluster,
-            catalogs: &self.catalogs,
-            now: Timestamp::UNIX_EPOCH,
-            seed: 0,
-            options: self.options,
-        }
+        Input { cluster: &self.cluster, catalogs: &self.catalogs, now: self.now, seed: 0, options: self.options }
     }
 
     pub fn provision(&self) -> Plan {
@@ -125,7 +120,9 @@ impl Scenario {
     pub fn commit(&mut self, plan: &Plan, mut pick: Option<&mut dyn FnMut(usize) -> usize>) {
         for launch in &plan.launches {
             let pool = &self.cluster.pools[&launch.pool];
-            let name: Key = format!("{}-{:05}", pool.name, self.cluster.claims.len()).into();
+            let numbered = self.cluster.claims.keys().filter_map(|name| name.rsplit_once('-')?.1.parse::<usize>().ok());
+            let number = numbered.map(|number| number + 1).fold(self.cluster.claims.len(), usize::max);
+            let name: Key = format!("{}-{number:05}", pool.name).into();
             let pods: Vec<_> = launch.pods.iter().map(|pod| &*pod.key).collect();
             let mut claim = NodeClaim {
                 uid: name.clone(),

@@ -1,0 +1,76 @@
+//! Whether a node and its pool have been still for long enough to be consolidated.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tenon_model::conditions::INITIALIZED;
+use tenon_model::{ConsolidationPolicy, NodeClaim, NodePool, duration, keys};
+
+use super::Clock;
+use super::protection::Tenants;
+
+/// The least that a node's pods must stand still before they are moved, and that a new node waits for its first.
+const STILLNESS: Duration = Duration::from_secs(10);
+/// A scale-down takes pods from at least one node in so many.
+const WIDESPREAD: usize = 50;
+
+/// Whether pods are leaving a pool's nodes with few others arriving. A plan made now would soon need a second one.
+///
+/// Steady turnover is no such time, so a busy pool is still consolidated.
+pub(super) fn is_shrinking(nodes: &[(&NodeClaim, &Tenants)], clock: &mut Clock) -> bool {
+    let (mut losing, mut gaining, mut until) = (0, 0, clock.now);
+    let is_recent =
+        |time: Option<Timestamp>| time.map(|it| duration::after(it, STILLNESS)).filter(|it| clock.now < *it);
+    for (claim, tenants) in nodes {
+        match is_recent(claim.status.last_pod_event) {
+            Some(_) if is_recent(tenants.newest).is_some() => gaining += 1,
+            Some(end) => (losing, until) = (losing + 1, until.max(end)),
+            None => {}
+        }
+    }
+    losing * WIDESPREAD >= nodes.len() && losing > 2 * gaining && clock.is_before(until)
+}
+
+/// Whether a node is within its pool's `consolidateAfter`.
+pub(super) fn is_unsettled(claim: &NodeClaim, pool: &NodePool, clock: &mut Clock) -> bool {
+    pool.consolidate_after.and_then(|period| claim.settled_at(period)).is_some_and(|time| clock.is_before(time))
+}
+
+/// Why an empty node stays for now.
+pub(super) fn delays_emptiness(claim: &NodeClaim, pool: &NodePool, clock: &mut Clock) -> Option<String> {
+    if is_unsettled(claim, pool, clock) {
+        let period = duration::format(pool.consolidate_after?);
+        return Some(format!("it is empty, and goes once it has been so for {period} (consolidateAfter)"));
+    }
+    let initialized = claim.status.conditions.true_since(INITIALIZED)?;
+    let is_new = clock.is_before(duration::after(initialized, STILLNESS));
+    is_new.then(|| format!("it is new, and goes if it is still empty after {}", duration::format(STILLNESS)))
+}
+
+/// Why a node's pods stay for now.
+pub(super) fn delays_consolidation(
+    claim: &NodeClaim,
+    pool: &NodePool,
+    tenants: &Tenants,
+    shrinking: bool,
+    clock: &mut Clock,
+) -> Option<String> {
+    if pool.consolidation_policy == ConsolidationPolicy::WhenEmpty {
+        return Some(format!("it runs pods, and pool {} removes only empty nodes (consolidationPolicy)", pool.name));
+    }
+    let period = pool.consolidate_after?.max(STILLNESS);
+    if clock.is_before(claim.settled_at(period)?) {
+        let period = duration::format(period);
+        return Some(format!("it is not consolidated until no pod has come or gone for {period} (consolidateAfter)"));
+    }
+    if let Some(name) = tenants.rolling {
+        return Some(format!("it is not consolidated until Deployment {name} has rolled out"));
+    }
+    shrinking.then(|| format!("it is not consolidated until the workloads of pool {} stop scaling down", pool.name))
+}
+
+/// Whether a node was bought for the pods of a failed consolidation, and has them all still.
+pub(super) fn undid_move<'p>(claim: &NodeClaim, pods: impl Iterator<Item = &'p str> + Clone) -> bool {
+    claim.annotations.contains_key(keys::UNDID_MOVE)
+        && claim.planned_pods().all(|planned| pods.clone().any(|pod| pod == planned))
+}

@@ -1,0 +1,320 @@
+//! The plan as it grows. Every move passes through [`Planner::commit`], whatever proposed it.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use tenon_model::{Kept, Launch, Move, NodePool, Placement, Plan, Reason, Removal, keys};
+
+use super::candidates::{self, Candidate, Roster, Welcome};
+use super::sketch::{self, Berth, Sketch};
+use super::transit::{Flows, Journey, Transit};
+use super::worth::{self, Appraisal, Worth};
+use super::{Clock, count};
+use crate::launch::{self, Terms};
+use crate::provision;
+use crate::snapshot::Snapshot;
+use crate::snapshot::groups::Rule;
+use crate::snapshot::market::PREMIUM;
+use crate::state::State;
+
+/// With fewer types to pick from, a spot node's replacement would be the cheapest and the soonest to be taken back.
+const SPOT_CHOICE: usize = 15;
+
+pub(super) struct Planner<'s> {
+    pub state: State<'s>,
+    pub pools: Vec<&'s NodePool>,
+    /// By host.
+    pub candidates: Vec<Option<Candidate<'s>>>,
+    pub appraisals: Vec<Appraisal>,
+    pub worth: Worth<'s>,
+    /// By pod: its class with the preferences that hold at present, which no consolidation gives up.
+    pub comforts: Vec<usize>,
+    pub transit: Transit<'s>,
+    pub clock: Clock,
+    welcome: Vec<Welcome>,
+    /// The topologies with a spread, and a domain that has no node yet. The cloud must not open it unasked.
+    unopened: Vec<usize>,
+    allowed: FxHashMap<(usize, Reason), usize>,
+    /// By pool: how many nodes the moves so far remove.
+    pub removed: Vec<usize>,
+    moves: Vec<Move>,
+}
+
+/// Why a sketch makes no move.
+#[derive(Debug)]
+pub(super) enum Refusal {
+    /// It saves too little, or gives up a preference.
+    NotWorthIt,
+    Held(String),
+}
+
+/// A move that a state has made, with what it leaves of the quotas.
+struct Vetted {
+    plan: Move,
+    flows: Flows,
+    quotas: Vec<i64>,
+}
+
+impl<'s> Planner<'s> {
+    pub fn new(snapshot: &'s Snapshot<'s>) -> Self {
+        let mut clock = Clock { now: snapshot.input.now, recheck: None };
+        let mut state = State::new(snapshot);
+        provision::seat_waiting(&mut state, |_| 0);
+        let Roster { candidates, welcome } = candidates::roster(&state, &mut clock);
+        let pools: Vec<_> = snapshot.input.cluster.pools.values().map(|pool| &**pool).collect();
+        let (mut worth, transit) = (Worth::new(snapshot), Transit::new(&state));
+        let spreads = snapshot.groups.iter().filter(|group| matches!(group.rule, Rule::Spread { .. }));
+        let has_gap = |at: &usize| snapshot.topologies[*at].possible.iter().any(|it| !transit.inhabited[*at].has(it));
+        let mut unopened: Vec<_> = spreads.filter_map(|group| group.topology).filter(has_gap).collect();
+        unopened.sort_unstable();
+        unopened.dedup();
+        Self {
+            comforts: sketch::comforts(&mut state),
+            appraisals: worth::appraise(&mut worth, &pools, &candidates),
+            removed: vec![0; pools.len()],
+            allowed: FxHashMap::default(),
+            moves: Vec::new(),
+            state,
+            pools,
+            candidates,
+            worth,
+            transit,
+            clock,
+            welcome,
+            unopened,
+        }
+    }
+
+    /// The candidate on a host, if it may still go for a reason.
+    pub fn candidate(&self, host: usize, reason: Reason) -> Option<&Candidate<'s>> {
+        self.candidates[host].as_ref().filter(|candidate| candidate.may_go_for(reason))
+    }
+
+    pub fn takes_pods(&self, host: usize, reason: Reason) -> bool {
+        self.welcome[host] >= if reason == Reason::Underutilized { Welcome::All } else { Welcome::Displaced }
+    }
+
+    /// How many more of a pool's nodes may go for a reason.
+    pub fn allowance(&mut self, pool: usize, reason: Reason) -> usize {
+        let input = self.state.snapshot.input;
+        let allowed = self.allowed.entry((pool, reason));
+        let allowed = allowed.or_insert_with(|| input.cluster.allowed_disruptions(self.pools[pool], reason, input.now));
+        allowed.saturating_sub(self.removed[pool])
+    }
+
+    pub fn out_of_budget(&self, pool: usize) -> String {
+        let name = &self.pools[pool].name;
+        match self.pools[pool].budget_fault() {
+            Some(fault) => format!("pool {name} allows no disruption until this is mended: {fault}"),
+            None => format!(
+                "the disruption budgets of pool {name} allow no more now; nodes that are leaving or NotReady use them up"
+            ),
+        }
+    }
+
+    pub fn hold(&mut self, host: usize, reason: Reason, why: String) {
+        self.candidates[host].iter_mut().for_each(|candidate| candidate.hold(reason, why.clone()));
+    }
+
+    /// What the replacements of some hosts may cost at most, if the move is to pay for its evictions.
+    pub fn ceiling(&self, hosts: &[usize]) -> f64 {
+        hosts.iter().filter_map(|host| Some(self.candidates[*host].as_ref()?.price - self.appraisals[*host].toll)).sum()
+    }
+
+    /// Whether [`Planner::commit`] would take a sketch.
+    pub fn would_take(&mut self, sketch: &Sketch, reason: Reason) -> bool {
+        let mark = self.state.mark();
+        let vetted = self.vet(sketch, reason);
+        self.state.undo(mark);
+        vetted.is_ok()
+    }
+
+    pub fn commit(&mut self, sketch: &Sketch, reason: Reason) -> Result<(), Refusal> {
+        let mark = self.state.mark();
+        let vetted = self.vet(sketch, reason).and_then(|vetted| self.check_budgets(sketch, reason).map(|()| vetted));
+        let Vetted { plan, flows, quotas } = vetted.inspect_err(|_| drop(self.state.undo(mark)))?;
+        self.transit.commit(&flows);
+        self.state.quotas = quotas;
+        for host in &sketch.hosts {
+            self.welcome[*host] = Welcome::None;
+            self.candidates[*host].take().into_iter().for_each(|candidate| self.removed[candidate.pool] += 1);
+        }
+        for trip in &sketch.trips {
+            let Berth::Host(host) = trip.to else { continue };
+            if let Some(candidate) = self.candidates[host].as_mut().filter(|it| !it.reasons.is_empty()) {
+                candidate.reasons.clear();
+                candidate.verdict = (None, "pods are on their way to it".to_owned());
+            }
+        }
+        self.moves.push(plan);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Plan {
+        let cluster = self.state.snapshot.input.cluster;
+        let changes = self.pools.iter().filter_map(|pool| pool.next_budget_change(self.clock.now));
+        let lapses = cluster.closures.values().map(|it| it.until).chain(cluster.backoffs.values().map(|it| it.until));
+        for time in changes.chain(lapses).collect::<Vec<_>>() {
+            self.clock.is_before(time);
+        }
+        let moving: FxHashSet<_> = self.moves.iter().flat_map(|it| &it.removals).map(|it| &it.claim).collect();
+        let mut verdicts: FxHashMap<_, _> =
+            self.candidates.into_iter().flatten().map(|it| (&it.claim.name, it.verdict)).collect();
+        let staying = cluster.claims.values().filter(|it| it.is_initialized() && !it.is_leaving());
+        let kept = staying.filter(|claim| !moving.contains(&claim.name)).filter_map(|claim| {
+            let pool = claim.pool()?;
+            let (wanted, message) = verdicts.remove(&claim.name).unwrap_or_else(|| match cluster.pools.get(pool) {
+                Some(_) => (None, "its Node is gone or being deleted".to_owned()),
+                None => (None, format!("its pool {pool} is gone or cannot be read")),
+            });
+            Some(Kept { claim: claim.name.clone(), wanted, message })
+        });
+        let kept = kept.collect();
+        Plan { moves: self.moves, kept, recheck: self.clock.recheck, ..Plan::default() }
+    }
+
+    fn check_budgets(&mut self, sketch: &Sketch, reason: Reason) -> Result<(), Refusal> {
+        let mut by_pool = BTreeMap::<_, usize>::new();
+        sketch
+            .hosts
+            .iter()
+            .flat_map(|it| &self.candidates[*it])
+            .for_each(|it| *by_pool.entry(it.pool).or_default() += 1);
+        match by_pool.into_iter().find(|(pool, nodes)| *nodes > self.allowance(*pool, reason)) {
+            Some((pool, 1)) => Err(Refusal::Held(self.out_of_budget(pool))),
+            Some((pool, nodes)) => Err(Refusal::Held(format!(
+                "the saving needs {nodes} nodes to go at once, more than the budgets of pool {} allow now",
+                self.pools[pool].name
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes the move on the state, which the caller must undo unless it keeps the move.
+    fn vet(&mut self, sketch: &Sketch, reason: Reason) -> Result<Vetted, Refusal> {
+        let (snapshot, first) = (self.state.snapshot, self.state.nodes.len());
+        let comfort = |class| snapshot.levels(class).count();
+        let is_worse = |trip: &sketch::Trip| comfort(trip.class) < comfort(self.comforts[trip.pod]);
+        if reason == Reason::Underutilized
+            && (sketch.price() > self.ceiling(&sketch.hosts) || sketch.trips.iter().any(is_worse))
+        {
+            return Err(Refusal::NotWorthIt);
+        }
+        sketch.hosts.iter().for_each(|host| drop(self.state.vacate(*host)));
+        for purchase in &sketch.purchases {
+            let pool = &snapshot.market.pool_of(purchase.site).source.name;
+            if let Some(backoff) = snapshot.input.cluster.backoffs.get(pool).filter(|it| self.clock.now < it.until) {
+                let (until, cause) = (backoff.until, &backoff.message);
+                return Err(Refusal::Held(format!("pool {pool} launches no replacement before {until}: {cause}")));
+            }
+            if !purchase.is_within(&self.state.quotas) {
+                return Err(Refusal::Held(format!("the limits of pool {pool} leave no room for a replacement")));
+            }
+            self.state.buy(purchase.clone());
+        }
+        let mut journeys = Vec::with_capacity(sketch.trips.len());
+        for trip in &sketch.trips {
+            let to = match trip.to {
+                Berth::Host(host) => host,
+                Berth::New(index) => first + index,
+            };
+            self.state.seat(to, trip.pod, trip.class);
+            journeys.push(Journey { class: &snapshot.classes[snapshot.bare(trip.class)], from: trip.from, to });
+        }
+        let flows = self.transit.check(&self.state, &journeys).ok_or_else(|| match reason {
+            Reason::Underutilized => Refusal::NotWorthIt,
+            _ => Refusal::Held(
+                "the affinity or topology spread of its pods would keep them Pending while their fellows still run"
+                    .to_owned(),
+            ),
+        })?;
+        for journey in &journeys {
+            if snapshot.topologies_of(journey.class).any(|topology| self.unopened.contains(&topology)) {
+                self.state.freeze(journey.class);
+            }
+        }
+        let mut quotas = self.state.quotas.clone();
+        let launches = self.launches(sketch, reason, first, &mut quotas)?;
+        let plan = Move { reason, removals: self.removals(sketch), launches, placements: self.placements(sketch) };
+        Ok(Vetted { plan, flows, quotas })
+    }
+
+    fn launches(
+        &self,
+        sketch: &Sketch,
+        reason: Reason,
+        first: usize,
+        spare: &mut [i64],
+    ) -> Result<Vec<Launch>, Refusal> {
+        let (snapshot, market) = (self.state.snapshot, &self.state.snapshot.market);
+        let mut terms = Terms { pinned: &self.unopened, ..Terms::default() };
+        if reason != Reason::Underutilized {
+            return Ok(launch::launches(&self.state, first, terms, spare));
+        }
+        let is_spot = |it: &Candidate| it.claim.labels.get(keys::CAPACITY_TYPE).is_some_and(|it| it == keys::SPOT);
+        let spot_to_spot = sketch.hosts.iter().flat_map(|host| &self.candidates[*host]).all(is_spot)
+            && sketch.purchases.iter().any(|it| market.offer(it).source.capacity_type() == keys::SPOT);
+        if spot_to_spot && !snapshot.input.options.spot_to_spot {
+            let why = "a cheaper spot node could replace it, but the feature gate SpotToSpotConsolidation is off";
+            return Err(Refusal::Held(why.to_owned()));
+        }
+        // Each replacement gets its share of the margin, so the move pays even if all come at their dearest.
+        let margin = (self.ceiling(&sketch.hosts) / sketch.price().max(f64::MIN_POSITIVE)).min(f64::MAX);
+        let needs_choice = spot_to_spot && sketch.hosts.len() == 1;
+        (terms.premium, terms.cap) = (margin.min(PREMIUM), Some(margin));
+        if needs_choice {
+            (terms.premium, terms.most_types) = (margin, SPOT_CHOICE);
+        }
+        let launches = launch::launches(&self.state, first, terms, spare);
+        for (launch, purchase) in launches.iter().zip(&sketch.purchases) {
+            let types = &market.pool_of(purchase.site).catalog.instance_types;
+            let listed =
+                launch.requirements.iter().find(|it| it.key == keys::INSTANCE_TYPE).map_or(&[][..], |it| &it.values);
+            // minValues can put a dearer type on the list.
+            let mut dear = market.sites[purchase.site].offers.iter().filter(|it| it.price > purchase.price * margin);
+            if !market.pool_of(purchase.site).min_values.is_empty()
+                && dear.any(|it| listed.contains(&types[it.kind].name))
+            {
+                return Err(Refusal::NotWorthIt);
+            }
+            if needs_choice && listed.len() < SPOT_CHOICE {
+                return Err(Refusal::Held(format!(
+                    "replacing one spot node by another takes {SPOT_CHOICE} cheaper types to pick from, and there {} only {}",
+                    if listed.len() == 1 { "is" } else { "are" },
+                    count(listed.len(), "type")
+                )));
+            }
+        }
+        Ok(launches)
+    }
+
+    fn removals(&self, sketch: &Sketch) -> Vec<Removal> {
+        let removal = |candidate: &Candidate| Removal {
+            claim: candidate.claim.name.clone(),
+            claim_uid: candidate.claim.uid.clone(),
+            node: candidate.node.name.clone(),
+            price: candidate.price,
+            pods: candidate.pods.iter().map(|pod| self.state.snapshot.pods[*pod].pod.reference()).collect(),
+        };
+        sketch.hosts.iter().flat_map(|host| &self.candidates[*host]).map(removal).collect()
+    }
+
+    fn placements(&self, sketch: &Sketch) -> Vec<Placement> {
+        let (snapshot, mut by_host) = (self.state.snapshot, BTreeMap::<_, Vec<_>>::new());
+        for trip in &sketch.trips {
+            if let Berth::Host(host) = trip.to {
+                by_host.entry(host).or_default().push(snapshot.pods[trip.pod].pod.reference());
+            }
+        }
+        let placement = |(host, mut pods): (usize, Vec<_>)| {
+            let machine = snapshot.hosts[host].machine;
+            pods.sort_unstable();
+            Placement {
+                node: machine.node.map(|it| it.name.clone()),
+                claim: machine.claim.map(|it| it.name.clone()),
+                pods,
+            }
+        };
+        by_host.into_iter().map(placement).collect()
+    }
+}
