@@ -1,21 +1,23 @@
-//! Times `provision` from the model's objects to the finished plan: `cargo bench -p tenon-engine [FILTER]`.
+//! Times `provision` from the model's objects to the finished plan:
+//! `cargo bench -p tenon-engine --bench provision [FILTER]`.
 //!
 //! The `mix` workloads have the proportions, sizes and prices of Karpenter's own scheduling benchmark.
 
-use std::time::{Duration, Instant};
+mod support;
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tenon_engine::testing::*;
-use tenon_model::{CPU, InstanceType, MEMORY, NodePool, PODS, PodShape, Weighted, keys};
+use tenon_model::{PodShape, Weighted, keys};
+
+use self::support::{empty_cluster, filter, peak_megabytes, times};
 
 const RUNS: usize = 9;
 
 type Workload = (&'static str, fn() -> Scenario);
 
 fn main() {
-    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
     let workloads: [Workload; 7] = [
         ("mix-1k", || mix(1_000)),
         ("mix-10k", || mix(10_000)),
@@ -29,45 +31,14 @@ fn main() {
         "{:<20} {:>10} {:>10} {:>8} {:>10} {:>8}",
         "workload", "median ms", "least ms", "launches", "$/h", "peak MB"
     );
-    for (name, build) in workloads.into_iter().filter(|(name, _)| name.contains(&filter)) {
+    for (name, build) in workloads.into_iter().filter(|(name, _)| name.contains(&filter())) {
         let scenario = build();
         let plan = scenario.provision();
         assert_eq!(plan.unschedulable, [], "{name} leaves pods out");
-        let mut times: Vec<_> = (0..RUNS).map(|_| time(&scenario).as_secs_f64() * 1e3).collect();
-        times.sort_by(f64::total_cmp);
+        let times = times(RUNS, || scenario.provision());
         let (median, least, launches, price) = (times[RUNS / 2], times[0], plan.launches.len(), price(&plan));
         println!("{name:<20} {median:>10.1} {least:>10.1} {launches:>8} {price:>10.2} {:>8}", peak_megabytes());
     }
-}
-
-fn time(scenario: &Scenario) -> Duration {
-    let start = Instant::now();
-    let _plan = std::hint::black_box(scenario.provision());
-    start.elapsed()
-}
-
-/// Of the whole process so far, inputs included. Only Linux says.
-fn peak_megabytes() -> String {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kilobytes =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
-    kilobytes.map_or_else(|| "?".to_owned(), |kilobytes| (kilobytes / 1024).to_string())
-}
-
-/// 400 types with 1 to 400 CPUs, priced by the unit, and one pool with limits that are never reached.
-fn empty_cluster() -> Scenario {
-    let kind = |cpus: i64| -> InstanceType {
-        let price = 0.1 * cpus as f64 + 0.1 * (2 * cpus * GI) as f64 / 1e9;
-        let mut kind = instance_type(&format!("type-{cpus}"), cpus, 2 * cpus, price);
-        kind.capacity.set(PODS, 10 * cpus);
-        kind.allocatable = kind.capacity.clone();
-        kind.allocatable.subtract(&[(CPU, 100), (MEMORY, 10 * MI)].into_iter().collect());
-        kind.labels.insert(keys::OS.into(), ["linux", "windows", "darwin"].map(String::from).into());
-        kind.offerings.extend(ZONES[..2].iter().map(|zone| offering(zone, keys::SPOT, price)));
-        kind
-    };
-    let limits = [(CPU, 10_000_000_000), (MEMORY, 10_000_000 * GI)].into_iter().collect();
-    Scenario::new((1..=400).map(kind).collect(), [NodePool { limits, ..pool("default") }])
 }
 
 fn sized(app: &str, random: &mut StdRng) -> PodShape {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
-use tenon_model::conditions::DRIFTED;
+use tenon_model::conditions::{DRIFTED, INITIALIZED};
 use tenon_model::{Kind, Node, NodeClaim, NodePool, Pod, Reason, Unreadable, duration, keys};
 
 use super::expiry::{self, Retirement};
 use super::protection::{self, Tenants};
-use super::{Clock, calm, count, worth};
+use super::{Clock, calm, worth};
 use crate::state::State;
 
 /// A node that has lacked room for a DaemonSet from the start may well have a successor with the same fault.
@@ -151,10 +151,10 @@ impl<'a> Facts<'_, 'a> {
             None => {
                 candidate.reasons.push(saving);
                 candidate.verdict.1 = format!(
-                    "it costs ${:.3}/h, and no way was found to run its {} for enough less to be worth evicting; \
+                    "it costs ${:.3}/h, and no way was found to run its pods ({}) for enough less to evict them; \
                      that changes when pods leave it, room frees up elsewhere or a cheaper type is on offer",
                     candidate.price,
-                    count(candidate.pods.len(), "pod")
+                    candidate.pods.len()
                 );
             }
         }
@@ -239,7 +239,7 @@ impl<'a> Facts<'_, 'a> {
 
     fn would_repeat(&self, claim: &NodeClaim, reason: Reason, clock: &mut Clock) -> Option<String> {
         let pod = self.tenants.shut_out.filter(|_| reason == Reason::DaemonSetPending)?;
-        let initialized = claim.status.conditions.true_since(tenon_model::conditions::INITIALIZED)?;
+        let initialized = claim.status.conditions.true_since(INITIALIZED)?;
         let patience = duration::format(DAEMON_PATIENCE);
         (pod.created < initialized && clock.is_before(duration::after(initialized, DAEMON_PATIENCE)))
             .then(|| format!("it never had room for pod {}, and is replaced only once it is {patience} old", pod.key))

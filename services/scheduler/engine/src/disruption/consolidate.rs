@@ -18,7 +18,7 @@ const DISTRICT: usize = 250;
 /// What a pod on a new node is taken to cost, over its worth. The last stands for buying nothing if at all possible.
 const MARKUPS: [f64; 3] = [1.0, 1.1, 4.0];
 /// The steps of one search for keepers: for each node of the district, and at most for the whole cluster.
-const SEARCH_EFFORT: (u64, u64) = (1_000_000, 20_000_000);
+const SEARCH_EFFORT: (u64, u64) = (1_000_000, 12_000_000);
 /// The packer's steps for each pod.
 const PACKING_EFFORT: usize = 1_000;
 /// In one district, how many sets of one node, and how many of two, are given to the packer.
@@ -42,9 +42,10 @@ pub(super) fn consolidate(planner: &mut Planner) {
     for hosts in &districts {
         let effort = (SEARCH_EFFORT.0 * hosts.len() as u64).min(SEARCH_EFFORT.1 / districts.len() as u64);
         let mut district = District { planner, hosts, effort, tried: FxHashSet::default() };
-        district.all_at_once();
+        let stuck = district.all_at_once();
         district.one_by_one();
         district.in_pairs();
+        district.postpone(&stuck);
     }
 }
 
@@ -90,23 +91,33 @@ impl District<'_, '_> {
         open.filter(|host| !without.contains(host)).collect()
     }
 
-    fn all_at_once(&mut self) {
+    /// Returns the nodes that should go but found no move within the budgets.
+    fn all_at_once(&mut self) -> Vec<usize> {
         let planner = &*self.planner;
         let is_free = |pod: &usize| !is_entangled(planner.state.snapshot, planner.comforts[*pod]);
         let mut removable = self.candidates();
         removable.retain(|host| planner.candidates[*host].iter().all(|it| it.pods.iter().all(is_free)));
-        let Some((parts, all)) = self.best_of(&removable, &self.destinations(&[])) else { return };
+        let Some((parts, all)) = self.best_of(&removable, &self.destinations(&[])) else { return Vec::new() };
         let within = self.within_budgets(&all);
         if within.len() == all.len() {
-            return self.commit_all(parts);
+            self.commit_all(parts);
+            return Vec::new();
         }
         // Only nodes that stay in the end take pods, so that later waves evict none of them again.
-        let parts = self.best_of(&within, &self.destinations(&all)).map(|(parts, _)| parts);
-        self.commit_all(parts.unwrap_or_default());
-        for host in all {
-            let Some(pool) = self.planner.candidate(host, Underutilized).map(|it| it.pool) else { continue };
-            let why = self.planner.out_of_budget(pool);
-            self.planner.hold(host, Underutilized, why);
+        match self.best_of(&within, &self.destinations(&all)) {
+            Some((parts, _)) => self.commit_all(parts),
+            None if within.is_empty() => {}
+            None => return all,
+        }
+        self.postpone(&all);
+        Vec::new()
+    }
+
+    fn postpone(&mut self, hosts: &[usize]) {
+        for host in hosts {
+            let Some(pool) = self.planner.candidate(*host, Underutilized).map(|it| it.pool) else { continue };
+            let why = self.planner.over_budget(pool, Underutilized);
+            self.planner.hold(*host, Underutilized, why);
         }
     }
 

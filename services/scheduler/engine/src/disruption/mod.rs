@@ -56,8 +56,3 @@ impl Clock {
         self.now < time
     }
 }
-
-/// "1 pod", "2 pods".
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

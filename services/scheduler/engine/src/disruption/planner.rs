@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_model::{Kept, Launch, Move, NodePool, Placement, Plan, Reason, Removal, keys};
 
+use super::Clock;
 use super::candidates::{self, Candidate, Roster, Welcome};
 use super::sketch::{self, Berth, Sketch};
 use super::transit::{Flows, Journey, Transit};
 use super::worth::{self, Appraisal, Worth};
-use super::{Clock, count};
 use crate::launch::{self, Terms};
 use crate::provision;
 use crate::snapshot::Snapshot;
@@ -102,13 +102,19 @@ impl<'s> Planner<'s> {
         allowed.saturating_sub(self.removed[pool])
     }
 
-    pub fn out_of_budget(&self, pool: usize) -> String {
-        let name = &self.pools[pool].name;
-        match self.pools[pool].budget_fault() {
-            Some(fault) => format!("pool {name} allows no disruption until this is mended: {fault}"),
-            None => format!(
-                "the disruption budgets of pool {name} allow no more now; nodes that are leaving or NotReady use them up"
-            ),
+    /// Why a move is too much for a pool's budgets.
+    pub fn over_budget(&mut self, pool: usize, reason: Reason) -> String {
+        let (allowance, pool) = (self.allowance(pool, reason), self.pools[pool]);
+        let budgets = format!("the disruption budgets of pool {}", pool.name);
+        match pool.budget_fault() {
+            Some(fault) => format!("{budgets} allow nothing until this is mended: {fault}"),
+            None if allowance > 0 => {
+                format!("the saving needs more nodes to go at once than the {allowance} that {budgets} allow now")
+            }
+            None if pool.hourly_allowance(self.clock.now) == Some(0) => {
+                format!("pool {} has had all the disruptions that {} allows", pool.name, keys::DISRUPTIONS_PER_HOUR)
+            }
+            None => format!("{budgets} allow no more now; nodes that are leaving or NotReady count against them"),
         }
     }
 
@@ -180,14 +186,8 @@ impl<'s> Planner<'s> {
             .iter()
             .flat_map(|it| &self.candidates[*it])
             .for_each(|it| *by_pool.entry(it.pool).or_default() += 1);
-        match by_pool.into_iter().find(|(pool, nodes)| *nodes > self.allowance(*pool, reason)) {
-            Some((pool, 1)) => Err(Refusal::Held(self.out_of_budget(pool))),
-            Some((pool, nodes)) => Err(Refusal::Held(format!(
-                "the saving needs {nodes} nodes to go at once, more than the budgets of pool {} allow now",
-                self.pools[pool].name
-            ))),
-            None => Ok(()),
-        }
+        let exceeded = by_pool.into_iter().find(|(pool, nodes)| *nodes > self.allowance(*pool, reason));
+        exceeded.map_or(Ok(()), |(pool, _)| Err(Refusal::Held(self.over_budget(pool, reason))))
     }
 
     /// Makes the move on the state, which the caller must undo unless it keeps the move.
@@ -259,7 +259,7 @@ impl<'s> Planner<'s> {
             return Err(Refusal::Held(why.to_owned()));
         }
         // Each replacement gets its share of the margin, so the move pays even if all come at their dearest.
-        let margin = (self.ceiling(&sketch.hosts) / sketch.price().max(f64::MIN_POSITIVE)).min(f64::MAX);
+        let margin = (self.ceiling(&sketch.hosts) / sketch.price().max(f64::MIN_POSITIVE)).clamp(1.0, f64::MAX);
         let needs_choice = spot_to_spot && sketch.hosts.len() == 1;
         (terms.premium, terms.cap) = (margin.min(PREMIUM), Some(margin));
         if needs_choice {
@@ -279,9 +279,8 @@ impl<'s> Planner<'s> {
             }
             if needs_choice && listed.len() < SPOT_CHOICE {
                 return Err(Refusal::Held(format!(
-                    "replacing one spot node by another takes {SPOT_CHOICE} cheaper types to pick from, and there {} only {}",
-                    if listed.len() == 1 { "is" } else { "are" },
-                    count(listed.len(), "type")
+                    "replacing one spot node by another takes {SPOT_CHOICE} cheaper types to pick from, not {}",
+                    listed.len()
                 )));
             }
         }

@@ -1,5 +1,6 @@
 //! Nodes that must go whatever it costs: one to a move, so that one failure holds up no other.
 
+use std::collections::VecDeque;
 use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
@@ -9,10 +10,15 @@ use tenon_model::{Reason, duration};
 use super::planner::{Planner, Refusal};
 use super::sketch::Trial;
 use crate::explain::explain;
+use crate::random::Random;
 
 /// More would only wait for the API server, and the next pass knows better.
 const MOST_PER_POOL: usize = 250;
-const NEXT_WAVE: Duration = Duration::from_secs(5);
+/// After so many failures in a pool, as many more are risked further down its queue, at another place on each turn.
+/// So nodes that are stuck neither slow a pass down nor starve those behind them.
+const PATIENCE: usize = 32;
+const NEXT_TURN: Duration = Duration::from_secs(60);
+/// The packer's steps for one node's pods.
 const EFFORT: u64 = 30_000;
 
 /// How much of a pool's budget may be used.
@@ -34,23 +40,31 @@ pub(super) fn replace(planner: &mut Planner, reasons: &[Reason], share: Share) {
     for queue in due.chunk_by(|a, b| a.0 == b.0) {
         let pool = queue[0].0;
         let most = if share == Share::Half { planner.removed[pool] + half(planner, pool) } else { usize::MAX };
-        for &(_, rank, .., host) in queue {
-            let reason = reasons[rank];
-            if planner.removed[pool] >= most || planner.candidate(host, reason).is_none() {
-                continue;
-            }
-            let outcome = if planner.allowance(pool, reason) == 0 {
-                Err(planner.out_of_budget(pool))
-            } else if planner.removed[pool] >= MOST_PER_POOL {
-                planner.clock.is_before(duration::after(planner.clock.now, NEXT_WAVE));
-                Err(format!("it is next in line, as a pool begins at most {MOST_PER_POOL} replacements at a time"))
-            } else {
-                attempt(planner, host, reason)
-            };
-            if let Err(why) = outcome {
-                planner.hold(host, reason, why);
-                planner.candidates[host].iter_mut().for_each(|it| it.reasons.retain(|own| *own != reason));
-            }
+        work_through(planner, pool, queue.iter().map(|(_, rank, .., host)| (*host, reasons[*rank])).collect(), most);
+    }
+}
+
+/// Replaces a pool's nodes in turn, until the plan removes `most` of them.
+fn work_through(planner: &mut Planner, pool: usize, mut queue: VecDeque<(usize, Reason)>, most: usize) {
+    let (now, mut failures) = (planner.clock.now, 0);
+    while let Some((host, reason)) = queue.pop_front().filter(|_| planner.removed[pool] < most) {
+        let outcome = if planner.allowance(pool, reason) == 0 {
+            Err(planner.over_budget(pool, reason))
+        } else if planner.removed[pool] >= MOST_PER_POOL || failures >= 2 * PATIENCE {
+            planner.clock.is_before(duration::after(now, NEXT_TURN));
+            Err("it waits for its turn, as one plan tries only so many nodes of a pool".to_owned())
+        } else {
+            attempt(planner, host, reason).inspect_err(|_| {
+                failures += 1;
+                if failures == PATIENCE && !queue.is_empty() {
+                    let turn = now.as_second().unsigned_abs() / NEXT_TURN.as_secs();
+                    queue.rotate_left(Random(turn).below(queue.len()));
+                }
+            })
+        };
+        if let Err(why) = outcome {
+            planner.hold(host, reason, why);
+            planner.candidates[host].iter_mut().for_each(|it| it.reasons.retain(|own| *own != reason));
         }
     }
 }

@@ -10,9 +10,9 @@ use crate::snapshot::amounts::fits;
 use crate::snapshot::market::Offer;
 
 /// Evicting a pod must save this much of what the pod itself costs to run,
-const OWN_SHARE: f64 = 0.02;
+const OWN_SHARE: f64 = 0.01;
 /// and this much of what its pool's average pod does.
-const AVERAGE_SHARE: f64 = 0.06;
+const AVERAGE_SHARE: f64 = 0.08;
 /// In all, removing a node must save between these shares of its price.
 const TOLL: (f64, f64) = (0.02, 0.25);
 /// Under `Balanced`, the least share of a pool's price to be saved for each share of its pods.

@@ -112,9 +112,7 @@ fn spot_replaces_spot_only_behind_its_gate_and_with_fifteen_types() {
         offerings: vec![offering("a", keys::SPOT, price)],
         ..instance_type(name, cpus, 8, price)
     };
-    for (gate, cheaper, refusal) in
-        [(false, 20, "SpotToSpotConsolidation"), (true, 14, "only 14 types"), (true, 20, "")]
-    {
+    for (gate, cheaper, refusal) in [(false, 20, "SpotToSpotConsolidation"), (true, 14, "not 14"), (true, 20, "")] {
         let small = (0..cheaper).map(|index| spot(&format!("small-{index}"), 2, 0.1 + 0.01 * f64::from(index)));
         let mut scenario = selling(small.chain([spot("big", 8, 1.0)]).collect());
         scenario.options.spot_to_spot = gate;
@@ -142,6 +140,20 @@ fn a_small_budget_takes_the_best_first_and_evicts_no_pod_twice() {
     assert_kept(&plan, "n3", Some(Reason::Underutilized), "budgets of pool default");
     let evicted: usize = settle(&mut scenario).iter().flat_map(|it| &it.removals).map(|it| it.pods.len()).sum();
     assert_eq!((scenario.cluster.nodes.len(), evicted), (2, 8));
+}
+
+#[test]
+fn a_merge_that_the_budget_is_too_small_for_says_so_and_blocks_no_smaller_move() {
+    for (cpus, nodes) in [(5, 0), (4, 1)] {
+        let mut scenario = selling(vec![instance_type("L", 8, 32, 0.4), instance_type("XL", 16, 64, 0.5)]);
+        edit(&mut scenario.cluster.pools, "default", |pool| pool.budgets = budget(1));
+        ["one", "two", "three"].into_iter().for_each(|node| add(&mut scenario, node, "L", &[app("web", cpus)]));
+        let plan = solve(&scenario);
+        assert_eq!(removed(&plan).len(), nodes);
+        if nodes == 0 {
+            assert_kept(&plan, "one", Some(Reason::Underutilized), "more nodes to go at once than the 1");
+        }
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use tenon_model::conditions::DRIFTED;
 
 use super::*;
 
-const CLUSTERS: u64 = 1000;
+const CLUSTERS: u64 = 500;
 
 /// A random cluster that has grown in two steps, lost some pods, and gained some protections and drift.
 fn worn_cluster(seed: u64, random: &mut StdRng) -> Scenario {

@@ -84,6 +84,23 @@ fn a_failing_pool_holds_up_no_other() {
 }
 
 #[test]
+fn many_stuck_nodes_do_not_starve_the_last_in_line() {
+    let mut scenario = standard();
+    let stuck = PodShape { node_selector: labels([("gone", "true")]), ..app("web", 2) };
+    for index in 0..100 {
+        let name = format!("node{index:02}");
+        add(&mut scenario, &name, "S", &[if index < 99 { stuck.clone() } else { app("api", 2) }]);
+        set_condition(&mut scenario, &name, DRIFTED);
+    }
+    let gets_its_turn = (0..20).any(|_| {
+        let plan = solve(&scenario);
+        scenario.now = plan.recheck.unwrap();
+        removed(&plan) == ["node99"]
+    });
+    assert!(gets_its_turn);
+}
+
+#[test]
 fn drift_and_consolidation_share_a_budget_of_one() {
     let mut scenario = standard();
     edit(&mut scenario.cluster.pools, "default", |pool| pool.budgets = budget(1));
