@@ -16,6 +16,7 @@ pub(super) struct Report<'a> {
     pub(super) launch: Vec<Launch<'a>>,
     pub(super) place: Vec<Place<'a>>,
     pub(super) remove: Vec<Remove<'a>>,
+    pub(super) keep: Vec<Keep<'a>>,
     pub(super) unschedulable: Vec<Unschedulable<'a>>,
     pub(super) price_per_hour: Prices,
     pub(super) solve_seconds: f64,
@@ -50,6 +51,14 @@ pub(super) struct Remove<'a> {
     pub(super) price_per_hour: f64,
     /// Those that are evicted.
     pub(super) pods: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Keep<'a> {
+    pub(super) node: &'a str,
+    /// Why it should go, if it is held back.
+    pub(super) wanted: Option<String>,
+    pub(super) reason: &'a str,
 }
 
 #[derive(Serialize)]
@@ -105,6 +114,12 @@ impl<'a> Report<'a> {
             })
             .collect();
 
+        let keep = plan.kept.iter().map(|kept| {
+            let node = cluster.claims.get(&kept.claim).map(|claim| claim.status.node_name.as_str());
+            let node = node.filter(|name| !name.is_empty()).unwrap_or(&kept.claim);
+            Keep { node, wanted: kept.wanted.map(|reason| reason.to_string()), reason: &kept.message }
+        });
+
         let gated = cluster.pods.values().filter(|pod| pod.shape.gated && pod.is_active()).count();
         if gated > 0 {
             notes.add(format!("left out {} with scheduling gates", count(gated, "pod")));
@@ -116,6 +131,7 @@ impl<'a> Report<'a> {
             launch,
             place: placed.into_iter().map(|(node, pods)| Place { node, pods }).collect(),
             remove,
+            keep: keep.collect(),
             unschedulable: (plan.unschedulable.iter())
                 .flat_map(|group| group.pods.iter().map(|pod| Unschedulable { pod: &pod.key, reason: &group.reason }))
                 .collect(),

@@ -1,5 +1,6 @@
 //! One round of the engine: provisioning, then disruption.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,7 +24,13 @@ pub(super) fn solve(cluster: &Cluster, catalogs: &Catalogs, now: Timestamp) -> S
     };
     let mut plan = timed(tenon_engine::provision, cluster);
     if !cluster.claims.is_empty() {
-        plan.moves = timed(tenon_engine::disrupt, &committed(cluster, &plan, now)).moves;
+        let Plan { moves, mut kept, .. } = timed(tenon_engine::disrupt, &committed(cluster, &plan, now));
+        // `committed` holds these by an annotation that the user never set.
+        let receiving: HashSet<_> = plan.placements.iter().filter_map(|placement| placement.claim.as_ref()).collect();
+        for kept in kept.iter_mut().filter(|kept| receiving.contains(&kept.claim)) {
+            kept.message = "pods are on their way to it".into();
+        }
+        (plan.moves, plan.kept) = (moves, kept);
     }
     Solution { plan, took }
 }

@@ -13,7 +13,10 @@ const PODS_NAMED: usize = 3;
 
 pub(super) fn render(report: &Report) -> String {
     let mut sections: Vec<_> =
-        [launches(report), placements(report), removals(report), unschedulable(report)].into_iter().flatten().collect();
+        [launches(report), placements(report), removals(report), held_back(report), unschedulable(report)]
+            .into_iter()
+            .flatten()
+            .collect();
     if sections.is_empty() {
         sections.push("Nothing to do: no pod needs a node, and no node can go.".into());
     }
@@ -94,6 +97,12 @@ fn removals(report: &Report) -> Option<String> {
     });
     let title = format!("Remove {}", count(report.remove.len(), "node"));
     section(title, ["NODE", "REASON", "EVICTIONS", "$/HOUR"], 2, rows.collect())
+}
+
+fn held_back(report: &Report) -> Option<String> {
+    let held = report.keep.iter().filter_map(|it| Some([it.node.to_owned(), it.wanted.clone()?, it.reason.to_owned()]));
+    let rows: Vec<_> = held.collect();
+    section(format!("Hold back {}", count(rows.len(), "node")), ["NODE", "REASON", "HELD BECAUSE"], 0, rows)
 }
 
 fn unschedulable(report: &Report) -> Option<String> {

@@ -62,6 +62,15 @@ fn a_node_labelled_with_a_pool_stands_for_its_claim() {
 }
 
 #[test]
+fn half_empty_nodes_are_merged_and_the_one_that_stays_says_why() {
+    let plan = plan(&[node("n1"), node("n2"), replica("web-5d9f-a", "n1"), replica("web-5d9f-b", "n2")]);
+    assert_eq!(column(&plan, "remove", "reason"), ["Underutilized"]);
+    assert_eq!(column(&plan, "keep", "node"), column(&plan, "place", "node"));
+    assert_eq!(column(&plan, "keep", "reason"), ["pods are on their way to it"]);
+    assert_eq!(plan["pricePerHour"], json!({"before": 0.2, "after": 0.1}));
+}
+
+#[test]
 fn a_node_that_takes_a_pending_pod_is_not_also_removed() {
     let plan = plan(&[node("idle"), pod("web", pod_spec("1"))]);
     assert_eq!(plan["place"], json!([{"node": "idle", "pods": ["default/web"]}]));
