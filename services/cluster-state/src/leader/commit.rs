@@ -103,7 +103,7 @@ fn still_wanted(state: &State, launch: &Launch, overtaken: bool) -> Result<(), S
     let waits = |planned: &&PodRef| {
         state.cluster.pods.get(&planned.key).filter(|pod| pod.uid == planned.uid).is_some_and(|pod| {
             match &pod.node_name {
-                None => pod.is_pending(),
+                None => pod.is_waiting(),
                 Some(node) => {
                     let leaving = state.claim_on(node).is_some_and(|claim| claim.is_leaving())
                         || state.node(node).is_some_and(|node| node.deleted.is_some());

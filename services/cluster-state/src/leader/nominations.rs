@@ -46,7 +46,7 @@ impl Nominations {
         planned
             .chain(placed)
             .filter_map(|key| state.cluster.pods.get(key))
-            .filter(|pod| pod.is_pending())
+            .filter(|pod| pod.is_waiting())
             .cloned()
             .collect()
     }

@@ -89,7 +89,10 @@ fn route(leader: &Leader, state: &State, change: &Change) {
 }
 
 fn pod_changed(leader: &Leader, state: &State, old: Option<&Pod>, new: &Pod) {
-    if new.is_pending() && !old.is_some_and(|old| old.is_pending() && old.uid == new.uid) {
+    // The engine plans for the replicas of a pending pod without waiting for kube-scheduler to try each.
+    let old = old.filter(|old| old.uid == new.uid);
+    let is_twin = old.is_none() && new.is_waiting() && state.has_pending(&new.shape);
+    if is_twin || (new.is_pending() && !old.is_some_and(Pod::is_pending)) {
         leader.work.batch_pod();
     }
     if new.shape.released.is_some() {

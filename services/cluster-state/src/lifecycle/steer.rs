@@ -117,7 +117,7 @@ async fn release(leader: &Leader, wave: Vec<Open>, deadline: Instant) {
     let hinting = futures::stream::iter(hints).for_each_concurrent(CONCURRENCY, |(pod, node)| async move {
         // The field is kube-scheduler's own, so it is set only where it is empty.
         let current = leader.mirror.read().cluster.pods.get(&pod.key).cloned();
-        if let Some(pod) = current.filter(|pod| pod.is_pending() && pod.nominated_node_name.is_none())
+        if let Some(pod) = current.filter(|pod| pod.is_waiting() && pod.nominated_node_name.is_none())
             && let Err(error) =
                 pods.patch_status(&Object::Pod(pod), Guard::Unchanged, json!({"nominatedNodeName": **node})).await
         {

@@ -109,6 +109,10 @@ impl State {
         self.pending_shapes.keys()
     }
 
+    pub fn has_pending(&self, shape: &PodShape) -> bool {
+        self.pending_shapes.contains_key(shape)
+    }
+
     pub fn keys(&self, kind: Kind) -> Vec<Key> {
         self.cluster.keys(kind).cloned().collect()
     }

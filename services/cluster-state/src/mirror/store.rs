@@ -15,7 +15,8 @@ use tenon_model::{Key, Kind, Object};
 use super::{Mirror, Observed, State};
 use crate::error::{Error, Result};
 
-const PAGE_SIZE: u32 = 500;
+/// A Node takes some 60 kB while it is being read, and a page is read whole.
+const PAGE_SIZE: u32 = 100;
 
 /// What must still be true of an object for a write to it to go through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -173,13 +173,14 @@ impl Pod {
         !self.terminal && self.deleted.is_none()
     }
 
-    /// Waiting for a node that an autoscaler could supply.
+    /// Without a node, and free to take one that an autoscaler could supply.
+    pub fn is_waiting(&self) -> bool {
+        self.node_name.is_none() && self.is_active() && !self.shape.gated && !self.shape.belongs_to_node()
+    }
+
+    /// Waiting, and refused by kube-scheduler.
     pub fn is_pending(&self) -> bool {
-        self.node_name.is_none()
-            && self.unschedulable
-            && self.is_active()
-            && !self.shape.gated
-            && !self.shape.belongs_to_node()
+        self.is_waiting() && self.unschedulable
     }
 
     /// Whether it, or a successor, needs room elsewhere when its node goes. A StatefulSet creates the successor only

@@ -29,7 +29,8 @@ use crate::slim;
 const RECORD_LABEL: &str = "tenon.dev/kwok-machine";
 pub const WAITING_RECORDS: &str = "tenon.dev/kwok-machine=waiting";
 const RECORD_KEY: &str = "node.json";
-const PAGE_SIZE: u32 = 500;
+/// A Node takes some 60 kB while it is being read, and a page is read whole.
+const PAGE_SIZE: u32 = 100;
 
 pub struct Cloud {
     client: Client,

@@ -14,7 +14,7 @@ mod volumes;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_model::{CPU, MEMORY, PODS, Pod, PodShape, keys};
 
 use self::amounts::{Amounts, Dimensions};
@@ -194,10 +194,15 @@ impl<'a> Census<'a> {
         is_movable: impl Fn(&Pod, Option<&Machine>) -> bool,
     ) -> Self {
         let cluster = input.cluster;
+        // In a burst kube-scheduler takes minutes to try every pod, and its verdict on one replica holds for the rest.
+        let pending = cluster.pods.values().filter(|pod| pod.is_pending());
+        let refused: FxHashSet<_> = pending.map(|pod| Arc::as_ptr(&pod.shape)).collect();
+        let is_twin =
+            |pod: &Pod| pod.is_waiting() && pod.volume_claims.is_empty() && refused.contains(&Arc::as_ptr(&pod.shape));
         let mut present = Vec::with_capacity(cluster.pods.len());
         for pod in cluster.pods.values().filter(|pod| !pod.terminal) {
             let host = pod.node_name.as_deref().and_then(|name| host_by_name.get(name)).copied();
-            let movable = is_movable(pod, host.map(|host| &machines[host]));
+            let movable = is_movable(pod, host.map(|host| &machines[host])) || is_twin(pod);
             if movable || host.is_some() {
                 present.push((&**pod, host, movable));
             }
