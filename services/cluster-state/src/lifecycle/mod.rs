@@ -4,6 +4,7 @@
 
 mod collect;
 mod drain;
+mod hints;
 mod interrupt;
 mod join;
 mod launch;

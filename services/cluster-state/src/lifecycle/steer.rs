@@ -5,7 +5,6 @@
 //! wave, because kube-scheduler retries every pending pod at each uncordon and clears the hints of those that fail.
 //! All of this is a hint: if it fails, pods land elsewhere and the next plan deals with the rest.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,11 +13,12 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1;
 use kube::Client;
 use serde_json::json;
-use tenon_model::{CPU, Key, MEMORY, Node, NodeClaim, Object, Pod};
+use tenon_model::{Key, Node, NodeClaim, Object, Pod};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::NodePatch;
+use super::hints::{Open, hints};
 use super::join::obstacle;
 use crate::error::retry_stale;
 use crate::leader::Leader;
@@ -36,12 +36,6 @@ pub struct Steering {
     pods: Store<v1::Pod>,
     nodes: Store<v1::Node>,
     bell: Notify,
-}
-
-/// A held node that could take its pods now.
-struct Open {
-    node: Key,
-    pods: Vec<Arc<Pod>>,
 }
 
 impl Steering {
@@ -67,8 +61,10 @@ pub async fn steer(leader: Arc<Leader>) {
     loop {
         let (open, more_to_come) = survey(&leader, &leader.mirror.read());
         let now = Instant::now();
-        open_since =
-            open.iter().map(|open| (open.node.clone(), open_since.get(&open.node).copied().unwrap_or(now))).collect();
+        open_since = open
+            .iter()
+            .map(|open| (open.node.name.clone(), open_since.get(&open.node.name).copied().unwrap_or(now)))
+            .collect();
         match open_since.values().min().copied() {
             None => drop(timeout_at(now + IDLE_POLL, leader.steering.bell.notified()).await),
             Some(first) if more_to_come && now < first + GATHER => {}
@@ -84,9 +80,12 @@ fn survey(leader: &Leader, state: &State) -> (Vec<Open>, bool) {
     let mut more_to_come = false;
     for node in state.cluster.nodes.values().filter(|node| node.held) {
         let claim = state.claim_with(&node.provider_id).filter(|_| leader.settings.steering);
-        let pods = claim.as_ref().map(|claim| leader.nominations.waiting_for(state, claim)).unwrap_or_default();
-        if claim.is_none_or(|claim| is_open(state, &claim, node, &pods)) {
-            open.push(Open { node: node.name.clone(), pods });
+        let mut pods = claim.as_ref().map(|claim| leader.nominations.waiting_for(state, claim)).unwrap_or_default();
+        if claim.as_ref().is_none_or(|claim| is_open(state, claim, node, &pods)) {
+            let planned =
+                claim.iter().flat_map(|claim| claim.planned_pods()).filter_map(|key| state.cluster.pods.get(key));
+            pods.extend(planned.filter(|pod| pod.node_name.is_some()).cloned());
+            open.push(Open { node: node.clone(), pods });
         }
     }
     if !open.is_empty() {
@@ -108,18 +107,14 @@ fn is_open(state: &State, claim: &NodeClaim, node: &Node, waiting: &[Arc<Pod>]) 
 
 async fn release(leader: &Leader, wave: Vec<Open>, deadline: Instant) {
     let Steering { pods, nodes, .. } = &leader.steering;
-    let mut hints: Vec<_> = wave.iter().flat_map(|open| open.pods.iter().map(|pod| (pod, &open.node))).collect();
-    // If time runs out, it is the small pods that go without: they fit wherever room is left.
-    hints.sort_by_key(|(pod, _)| {
-        Reverse(pod.shape.requests.get(CPU).saturating_add(pod.shape.requests.get(MEMORY) >> 22))
-    });
+    let hints = hints(&leader.mirror.read(), &wave);
     let count = hints.len();
     let hinting = futures::stream::iter(hints).for_each_concurrent(CONCURRENCY, |(pod, node)| async move {
         // The field is kube-scheduler's own, so it is set only where it is empty.
         let current = leader.mirror.read().cluster.pods.get(&pod.key).cloned();
         if let Some(pod) = current.filter(|pod| pod.is_waiting() && pod.nominated_node_name.is_none())
             && let Err(error) =
-                pods.patch_status(&Object::Pod(pod), Guard::Unchanged, json!({"nominatedNodeName": **node})).await
+                pods.patch_status(&Object::Pod(pod), Guard::Unchanged, json!({"nominatedNodeName": *node})).await
         {
             tracing::debug!(%error, "a pod goes unsteered");
         }
@@ -137,6 +132,6 @@ async fn release(leader: &Leader, wave: Vec<Open>, deadline: Instant) {
             sleep(GATHER).await;
         }
     };
-    let lifts: Vec<_> = wave.iter().map(|open| lift(&open.node)).collect();
+    let lifts: Vec<_> = wave.iter().map(|open| lift(&open.node.name)).collect();
     futures::stream::iter(lifts).buffer_unordered(CONCURRENCY).count().await;
 }

@@ -149,6 +149,11 @@ impl PodShape {
             && (self.node_affinity.is_empty() || self.node_affinity.iter().any(|term| term.matches(node_name, labels)))
     }
 
+    /// Its first required spread over something wider than nodes, such as zones.
+    pub fn wide_spread(&self) -> Option<&Spread> {
+        self.spread.iter().find(|spread| spread.required && spread.topology_key != crate::keys::HOSTNAME)
+    }
+
     pub fn is_owned_by(&self, kind: &str) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
     }

@@ -18,6 +18,7 @@ mod launch;
 mod pack;
 mod provision;
 mod random;
+mod scatter;
 mod seat;
 mod snapshot;
 mod state;

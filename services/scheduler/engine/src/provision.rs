@@ -7,6 +7,7 @@ use tenon_model::conditions::INITIALIZED;
 use tenon_model::{NodeClaim, Placement, Plan, Pod, duration};
 
 use crate::launch::Terms;
+use crate::scatter::scatter;
 use crate::snapshot::amounts::fits;
 use crate::snapshot::{Host, Machine, Snapshot};
 use crate::state::{Node, State};
@@ -24,6 +25,10 @@ pub fn provision(input: Input) -> Plan {
     if is_quiet {
         return Plan::default();
     }
+    scatter(input, solve(input), solve)
+}
+
+fn solve(input: Input) -> Plan {
     let snapshot = Snapshot::new(input, |pod, machine| needs_seat(input, pod, machine));
     let mut state = State::new(&snapshot);
     let left = seat_waiting(&mut state, seat::full_effort);
