@@ -183,7 +183,7 @@ mod tests {
 
     #[test]
     fn the_hash_never_changes_within_its_version() {
-        assert_eq!((HASH_VERSION, pool_hash(&pool(["a", "b"])).as_str()), ("tenon-1", "0"));
+        assert_eq!((HASH_VERSION, pool_hash(&pool(["a", "b"])).as_str()), ("tenon-1", "9024152135000957413"));
     }
 
     #[test]

@@ -6,6 +6,7 @@
 //! All of this is a hint: if it fails, pods land elsewhere and the next plan deals with the rest.
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use kube::Client;
 use serde_json::json;
 use tenon_model::{Key, Node, NodeClaim, Object, Pod};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::NodePatch;
 use super::hints::{Open, hints};
@@ -58,17 +59,24 @@ impl Steering {
 
 pub async fn steer(leader: Arc<Leader>) {
     let mut open_since: HashMap<Key, Instant> = HashMap::new();
-    loop {
+    let mut look = || {
         let (open, more_to_come) = survey(&leader, &leader.mirror.read());
-        let now = Instant::now();
-        open_since = open
-            .iter()
-            .map(|open| (open.node.name.clone(), open_since.get(&open.node.name).copied().unwrap_or(now)))
-            .collect();
-        match open_since.values().min().copied() {
-            None => drop(timeout_at(now + IDLE_POLL, leader.steering.bell.notified()).await),
-            Some(first) if more_to_come && now < first + GATHER => {}
-            Some(first) => release(&leader, open, first + HINT_DEADLINE).await,
+        let since = |node: &Node| (node.name.clone(), open_since.get(&node.name).copied().unwrap_or_else(Instant::now));
+        open_since = open.iter().map(|open| since(&open.node)).collect();
+        (open, more_to_come, open_since.values().min().copied())
+    };
+    loop {
+        match look() {
+            (.., None) => drop(timeout(IDLE_POLL, leader.steering.bell.notified()).await),
+            (_, true, Some(first)) if first.elapsed() < GATHER => {}
+            (wave, _, Some(first)) => {
+                // The five seconds of a node that opens meanwhile run from then, not from the end of this wave.
+                let mut releasing = pin!(release(&leader, wave, first + HINT_DEADLINE));
+                while timeout(POLL, &mut releasing).await.is_err() {
+                    look();
+                }
+                continue;
+            }
         }
         sleep(POLL).await;
     }

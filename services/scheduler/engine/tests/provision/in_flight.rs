@@ -93,3 +93,33 @@ fn a_tight_plan_holds_while_its_pods_wait_for_each_other() {
     let again = solve(&scenario);
     assert_eq!((again.launches, again.unschedulable), (vec![], vec![]));
 }
+
+#[test]
+fn the_untried_replicas_of_a_pending_pod_get_nodes_with_it() {
+    let mut scenario = standard();
+    scenario.add_pods("web", 3, shape("web", 8000, 64));
+    scenario.add_pods("other", 1, shape("other", 8000, 64));
+    for key in ["default/web-1", "default/web-2", "default/other-0"] {
+        edit(&mut scenario.cluster.pods, key, |pod| pod.unschedulable = false);
+    }
+    let plan = scenario.provision();
+    let mut pods: Vec<_> = plan.launches.iter().flat_map(|launch| &launch.pods).map(|pod| &*pod.key).collect();
+    pods.sort_unstable();
+    assert_eq!(pods, ["default/web-0", "default/web-1", "default/web-2"]);
+}
+
+#[test]
+fn a_pool_that_backs_off_is_passed_over_until_its_time() {
+    let mut scenario = standard();
+    scenario.add_pods("web", 1, shape("web", 1000, 64));
+    let mut back_off = |until| {
+        scenario.cluster.insert(Object::Backoff(Arc::new(Backoff {
+            pool: "default".into(),
+            until,
+            message: "on fire".into(),
+        })));
+        scenario.provision()
+    };
+    assert!(refusal(&back_off(Timestamp::MAX)).1.contains("on fire"));
+    assert_eq!(kinds(&back_off(Timestamp::MIN)), ["S"]);
+}
