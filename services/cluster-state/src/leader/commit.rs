@@ -1,5 +1,6 @@
 //! Checks a plan against the newest state, and writes what still holds.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -11,6 +12,7 @@ use super::work::Grant;
 use super::{Leader, Ledger};
 use crate::disruption;
 use crate::error::{Error, Result};
+use crate::lifecycle::bulk;
 use crate::mirror::State;
 
 const CONCURRENT_CREATES: usize = 16;
@@ -70,7 +72,7 @@ async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome:
         let mut ledger = Ledger::default();
         // The pods of a move that began meanwhile have replacements of which the plan may know nothing.
         let overtaken = leader.moves.began_since(grant.since);
-        for launch in launches {
+        for launch in zone_by_zone(&state, launches) {
             let checked = still_wanted(&state, launch, overtaken).and_then(|()| ledger.admit(leader, &state, launch));
             match checked {
                 Ok(mut draft) => {
@@ -96,6 +98,20 @@ async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome:
             Err(error) => outcome.rejections.push(error.to_string()),
         }
     }
+}
+
+/// Pods that spread can use room in one zone only while the others have as much, so zones should come up together.
+fn zone_by_zone<'a>(state: &State, launches: &'a [Launch]) -> Vec<&'a Launch> {
+    let mut room_so_far = HashMap::new();
+    let mut launches: Vec<_> = launches.iter().collect();
+    launches.sort_by_cached_key(|launch| {
+        let shapes = launch.pods.iter().filter_map(|pod| Some(&state.cluster.pods.get(&pod.key)?.shape));
+        let room: i128 = shapes.filter(|shape| shape.wide_spread().is_some()).map(|shape| bulk(shape)).sum();
+        let so_far = room_so_far.entry(&launch.expected.zone).or_insert(0);
+        *so_far += room + 1;
+        *so_far - room / 2
+    });
+    launches
 }
 
 /// Refusing for one pod that has gone would starve a workload that churns, and half will do for a node.

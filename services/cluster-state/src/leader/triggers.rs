@@ -91,8 +91,11 @@ fn route(leader: &Leader, state: &State, change: &Change) {
 fn pod_changed(leader: &Leader, state: &State, old: Option<&Pod>, new: &Pod) {
     // The engine plans for the replicas of a pending pod without waiting for kube-scheduler to try each.
     let old = old.filter(|old| old.uid == new.uid);
-    let is_twin = old.is_none() && new.is_waiting() && state.has_pending(&new.shape);
-    if is_twin || (new.is_pending() && !old.is_some_and(Pod::is_pending)) {
+    let pending = state.pending_like(&new.shape);
+    let joins = new.is_waiting() && pending > 0 && !old.is_some_and(Pod::is_waiting);
+    let leads =
+        new.is_pending() && !old.is_some_and(Pod::is_pending) && (pending == 1 || !new.volume_claims.is_empty());
+    if joins || leads {
         leader.work.batch_pod();
     }
     if new.shape.released.is_some() {

@@ -23,6 +23,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(60);
 const PROVISION_RETRY: Duration = Duration::from_secs(10);
 /// Lets a run of failures or deletions gather into one round.
 const SOON: Duration = Duration::from_millis(500);
+const LANDING: Duration = Duration::from_secs(5);
 /// The least pause between searches for disruptions. A slow search is followed by a longer one.
 const DISRUPT_PAUSE: Duration = Duration::from_secs(3);
 const DISRUPT_COST_FACTOR: u32 = 5;
@@ -43,6 +44,7 @@ struct Slots {
     disrupt: Slot,
     /// When the first and the last pod of the open batch came.
     batch: Option<(Instant, Instant)>,
+    landing_until: Instant,
     /// The earliest start of the next search for disruptions.
     disrupt_from: Instant,
     /// A write may have landed unseen.
@@ -105,6 +107,7 @@ impl Board {
                 provision: due(),
                 disrupt: due(),
                 batch: None,
+                landing_until: now,
                 disrupt_from: now,
                 unsure: false,
             }),
@@ -131,6 +134,12 @@ impl Board {
         if self.slots.lock().provision.due_by(Instant::now() + SOON) {
             self.bell.notify_waiters();
         }
+    }
+
+    /// Puts off the next look at pods that are already planned for, while kube-scheduler is binding them. New pods
+    /// are not held up, and one round is put off by [`PROVISION_RETRY`] at most.
+    pub fn let_pods_land(&self) {
+        self.slots.lock().landing_until = Instant::now() + LANDING;
     }
 
     /// Anything may make a disruption possible.
@@ -196,7 +205,8 @@ impl Board {
     fn next(&self, slots: &Slots) -> Option<(Instant, WorkKind)> {
         // An open batch holds back a round that is due for other reasons: pods pack better together.
         let closes = slots.batch.map(|(first, last)| (first + self.batch_max).min(last + self.batch_idle));
-        let provision = closes.or(slots.provision.due).filter(|_| slots.provision.out.is_none());
+        let routine = slots.provision.due.map(|due| slots.landing_until.clamp(due, due + PROVISION_RETRY));
+        let provision = closes.or(routine).filter(|_| slots.provision.out.is_none());
         let disrupt = slots.disrupt.due.map(|due| due.max(slots.disrupt_from)).filter(|_| slots.disrupt.out.is_none());
         let offers = [(provision, WorkKind::Provision), (disrupt, WorkKind::Disrupt)];
         offers.into_iter().filter_map(|(time, kind)| Some((time?, kind))).min()

@@ -49,10 +49,13 @@ pub fn hints(state: &State, wave: &[Open]) -> Vec<(Arc<Pod>, Key)> {
         let order = in_rotation(domains, state.spread_counts(first, spread));
         hints.extend(queue.into_iter().zip(order));
     }
-    hints.sort_by_key(|(pod, _)| {
-        Reverse(pod.shape.requests.get(CPU).saturating_add(pod.shape.requests.get(MEMORY) >> 22))
-    });
+    hints.sort_by_key(|(pod, _)| Reverse(bulk(&pod.shape)));
     hints
+}
+
+/// A rough size, by which a core weighs as much as 8 GiB, as it costs on most clouds.
+pub fn bulk(shape: &PodShape) -> i128 {
+    i128::from(shape.requests.get(CPU)) + i128::from(shape.requests.get(MEMORY) >> 23)
 }
 
 /// Nodes, each with its domain, in an order in which each is in an emptiest domain of those that have one left.

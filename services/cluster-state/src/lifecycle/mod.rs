@@ -18,6 +18,7 @@ use std::time::Duration;
 pub use collect::collect;
 pub use drain::{evict, is_drainable, read_pods};
 use futures::FutureExt;
+pub use hints::bulk;
 pub use interrupt::listen;
 use jiff::Timestamp;
 pub use join::reread_booting_nodes;

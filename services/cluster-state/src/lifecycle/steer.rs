@@ -25,9 +25,10 @@ use crate::error::retry_stale;
 use crate::leader::Leader;
 use crate::mirror::{Guard, Mirror, State, Store};
 
-/// How long a node that is ready waits for others to join its wave.
-const GATHER: Duration = Duration::from_millis(1000);
-/// When hints stop, counted from the same moment. It leaves time to lift the cordons within five seconds.
+/// A wave goes once no node has joined it for this long, or when its hints need all the time that is left.
+const GATHER: Duration = Duration::from_millis(1500);
+const TIME_PER_HINT: Duration = Duration::from_millis(3);
+/// When hints stop, counted from the opening of a wave's first node. It leaves time to lift the cordons within five seconds.
 const HINT_DEADLINE: Duration = Duration::from_millis(4200);
 const POLL: Duration = Duration::from_millis(100);
 const IDLE_POLL: Duration = Duration::from_secs(10);
@@ -63,13 +64,14 @@ pub async fn steer(leader: Arc<Leader>) {
         let (open, more_to_come) = survey(&leader, &leader.mirror.read());
         let since = |node: &Node| (node.name.clone(), open_since.get(&node.name).copied().unwrap_or_else(Instant::now));
         open_since = open.iter().map(|open| since(&open.node)).collect();
-        (open, more_to_come, open_since.values().min().copied())
+        (open, more_to_come, open_since.values().copied().min().zip(open_since.values().copied().max()))
     };
     loop {
         match look() {
             (.., None) => drop(timeout(IDLE_POLL, leader.steering.bell.notified()).await),
-            (_, true, Some(first)) if first.elapsed() < GATHER => {}
-            (wave, _, Some(first)) => {
+            (wave, true, Some((first, last)))
+                if last.elapsed() < GATHER && first.elapsed() + hinting_time(&wave) < HINT_DEADLINE => {}
+            (wave, _, Some((first, _))) => {
                 // The five seconds of a node that opens meanwhile run from then, not from the end of this wave.
                 let mut releasing = pin!(release(&leader, wave, first + HINT_DEADLINE));
                 while timeout(POLL, &mut releasing).await.is_err() {
@@ -80,6 +82,10 @@ pub async fn steer(leader: Arc<Leader>) {
         }
         sleep(POLL).await;
     }
+}
+
+fn hinting_time(wave: &[Open]) -> Duration {
+    POLL * 3 + TIME_PER_HINT * wave.iter().map(|open| open.pods.len() as u32).sum::<u32>()
 }
 
 /// The held nodes that are open, and whether other nodes are still on their way.
@@ -130,6 +136,9 @@ async fn release(leader: &Leader, wave: Vec<Open>, deadline: Instant) {
     let complete = timeout_at(deadline, hinting).await.is_ok();
     tracing::debug!(nodes = wave.len(), hints = count, complete, "releasing a wave");
 
+    if count > 0 {
+        leader.work.let_pods_land();
+    }
     let lift = async |name: &Key| {
         let lifted = retry_stale(|| async {
             let Some(node) = leader.mirror.read().node(name) else { return Ok(()) };

@@ -109,8 +109,9 @@ impl State {
         self.pending_shapes.keys()
     }
 
-    pub fn has_pending(&self, shape: &PodShape) -> bool {
-        self.pending_shapes.contains_key(shape)
+    /// How many pending pods have this shape.
+    pub fn pending_like(&self, shape: &PodShape) -> usize {
+        self.pending_shapes.get(shape).copied().unwrap_or(0)
     }
 
     pub fn keys(&self, kind: Kind) -> Vec<Key> {

@@ -94,7 +94,8 @@ fn keep_promises(state: &mut State) -> Vec<usize> {
     let bought = booting.flat_map(|(host, claim)| claim.planned_pods().map(move |pod| (pod, host)));
     let moved = claims.filter(|(_, claim)| claim.is_leaving()).flat_map(|(_, claim)| claim.planned_moves());
     let moved = moved.filter_map(|(pod, to)| Some((pod, *by_claim.get(to).or_else(|| snapshot.host_by_name.get(to))?)));
-    for (key, host) in bought.chain(moved) {
+    // Moves first: a pod may be leaving the node on which it landed instead of the one that was bought for it.
+    for (key, host) in moved.chain(bought) {
         let Ok(pod) = snapshot.pods.binary_search_by(|movable| (*movable.pod.key).cmp(key)) else { continue };
         let id = snapshot.bare(snapshot.pods[pod].class);
         let class = &snapshot.classes[id];
