@@ -93,10 +93,11 @@ fn pod_changed(leader: &Leader, state: &State, old: Option<&Pod>, new: &Pod) {
     let old = old.filter(|old| old.uid == new.uid);
     let pending = state.pending_like(&new.shape);
     let joins = new.is_waiting() && pending > 0 && !old.is_some_and(Pod::is_waiting);
-    let leads =
-        new.is_pending() && !old.is_some_and(Pod::is_pending) && (pending == 1 || !new.volume_claims.is_empty());
-    if joins || leads {
+    let refused = new.is_pending() && !old.is_some_and(Pod::is_pending);
+    if joins || (refused && (pending == 1 || !new.volume_claims.is_empty())) {
         leader.work.batch_pod();
+    } else if refused {
+        leader.work.prolong_batch();
     }
     if new.shape.released.is_some() {
         leader.released_actors.wake(&new.key);

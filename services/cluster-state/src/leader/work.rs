@@ -129,6 +129,13 @@ impl Board {
         }
     }
 
+    /// kube-scheduler is still working through a burst, so more pods are likely to come.
+    pub fn prolong_batch(&self) {
+        if let Some((_, last)) = &mut self.slots.lock().batch {
+            *last = Instant::now();
+        }
+    }
+
     /// Something other than a new pod may call for a launch.
     pub fn provision_soon(&self) {
         if self.slots.lock().provision.due_by(Instant::now() + SOON) {
