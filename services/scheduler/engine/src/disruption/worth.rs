@@ -11,8 +11,10 @@ use crate::snapshot::market::Offer;
 
 /// Evicting a pod must save this much of what the pod itself costs to run,
 const OWN_SHARE: f64 = 0.01;
-/// and this much of what its pool's average pod does.
-const AVERAGE_SHARE: f64 = 0.08;
+/// and this much of what its pool's average pod does,
+const AVERAGE_SHARE: f64 = 0.2;
+/// though no more than this much of its node's price: a node with few pods is cheap to replace.
+const NODE_SHARE: f64 = 0.015;
 /// In all, removing a node must save between these shares of its price.
 const TOLL: (f64, f64) = (0.02, 0.25);
 /// Under `Balanced`, the least share of a pool's price to be saved for each share of its pods.
@@ -124,7 +126,8 @@ pub(super) fn appraise(worth: &mut Worth, pools: &[&NodePool], candidates: &[Opt
     for (host, candidate) in present() {
         let (own, (price, worth, upheaval)) = (&mut all[host], totals[candidate.pool]);
         let part = own.upheaval / upheaval;
-        let toll = OWN_SHARE * own.worth + AVERAGE_SHARE * worth * part;
+        let evictions = (AVERAGE_SHARE * worth * part).min(NODE_SHARE * candidate.price * own.upheaval);
+        let toll = OWN_SHARE * own.worth + evictions;
         own.toll = toll.clamp(TOLL.0 * candidate.price, TOLL.1 * candidate.price);
         if pools[candidate.pool].consolidation_policy == ConsolidationPolicy::Balanced {
             own.toll = own.toll.max(BALANCE * price * part);
