@@ -14,7 +14,7 @@ use tenon_proto::scheduler::v1::scheduler_service_client::SchedulerServiceClient
 use tenon_rpc::Channel;
 use tenon_tests::objects::*;
 use tenon_tests::proxy::EventFate;
-use tenon_tests::{Json, Role, Setup, World};
+use tenon_tests::{Change, Json, Role, Setup, World};
 
 use crate::setup;
 
@@ -192,7 +192,7 @@ async fn limits_hold_and_a_gated_pod_waits_for_its_gate() {
 }
 
 #[tokio::test]
-async fn steering_realises_a_tight_plan_on_nodes_that_boot_behind_a_taint() {
+async fn nodes_that_boot_behind_a_taint_are_held_until_their_pods_are_steered() {
     let world = setup().start().await;
     let startup =
         json!({"template": {"spec": {"startupTaints": [{"key": "example.com/booting", "effect": "NoSchedule"}]}}});
@@ -209,9 +209,25 @@ async fn steering_realises_a_tight_plan_on_nodes_that_boot_behind_a_taint() {
     world
         .until("all run", |view| ["five", "two", "one"].iter().all(|app| view.ready(app) == 6) && view.is_steady())
         .await;
-    world.check("six full nodes do", |view| view.ever("Node") == 6);
-    world.check("pods were hinted", |view| {
-        view.first("Pod", |change| change.object["status"]["nominatedNodeName"].is_string()).is_some()
+    // kube-scheduler may drop any one hint, so the number of nodes is for the benchmarks to judge.
+    world.check("a pod was hinted to a held node, and bound there after its release", |view| {
+        view.all("Pod").iter().any(|pod| {
+            let node = pod.node_name();
+            let is_held = |it: &Change| !it.object.annotation(keys::STEERING_HOLD).is_empty();
+            let steps = [
+                view.first("Node", |it| {
+                    it.object.name() == node && is_held(it) && it.object.has_taint("example.com/booting")
+                }),
+                view.first("Pod", |it| {
+                    it.object.name() == pod.name() && it.object["status"]["nominatedNodeName"] == node
+                }),
+                view.first("Node", |it| {
+                    it.object.name() == node && !is_held(it) && !it.object.has_taint("example.com/booting")
+                }),
+                view.first("Pod", |it| it.object.name() == pod.name() && it.object.node_name() == node),
+            ];
+            steps[0].is_some() && steps.is_sorted()
+        })
     });
     world.check("no cordon is left", |view| view.nodes().iter().all(|node| node["spec"]["unschedulable"].is_null()));
 }
