@@ -30,7 +30,8 @@ struct Replica {
 }
 
 pub struct Services {
-    setup: Setup,
+    /// A change applies to the replicas that start after it.
+    pub setup: Setup,
     dir: PathBuf,
     kubeconfig: PathBuf,
     /// For cluster-state alone, so that a proxy can stand between it and the API server.

@@ -73,8 +73,8 @@ pub struct Change {
 #[derive(Debug, Default)]
 pub struct View {
     objects: BTreeMap<(&'static str, String), Arc<Value>>,
-    /// By resource version, which etcd gives out in one order for all kinds.
-    history: BTreeMap<u64, Change>,
+    /// By resource version, which etcd gives out in one order for all kinds, and then by whether the object has gone.
+    history: BTreeMap<(u64, bool), Change>,
 }
 
 impl View {
@@ -82,12 +82,15 @@ impl View {
         let version = text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(0);
         let key = (kind, object.name().to_owned());
         let known = if gone { self.objects.remove(&key) } else { self.objects.insert(key, object.clone()) };
-        self.history.entry(version).or_insert(Change { kind, object, added: known.is_none() && !gone, gone });
+        self.history.entry((version, gone)).or_insert(Change { kind, object, added: known.is_none() && !gone, gone });
     }
 
-    /// Forgets the objects of a kind that a new list did not have.
+    /// Takes the objects of a kind that a new list did not have to have gone just after they were last seen.
     pub(crate) fn retain(&mut self, kind: &'static str, names: &[String]) {
-        self.objects.retain(|(other, name), _| *other != kind || names.contains(name));
+        let missing = self.objects.iter().filter(|((other, name), _)| *other == kind && !names.contains(name));
+        for object in missing.map(|(_, object)| object.clone()).collect::<Vec<_>>() {
+            self.record(kind, object, true);
+        }
     }
 
     pub fn all(&self, kind: &str) -> Vec<&Value> {
@@ -163,10 +166,15 @@ impl View {
 
     /// Calls `visit` with the cluster as it was after each change.
     pub fn replay(&self, mut visit: impl FnMut(&View)) {
+        self.replay_changes(|_, past| visit(past));
+    }
+
+    /// Calls `visit` with each change, and the cluster as it left it.
+    pub fn replay_changes(&self, mut visit: impl FnMut(&Change, &View)) {
         let mut past = View::default();
         for change in self.history().filter(|change| change.kind != "Event") {
             past.record(change.kind, change.object.clone(), change.gone);
-            visit(&past);
+            visit(change, &past);
         }
     }
 

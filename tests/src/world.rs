@@ -20,7 +20,7 @@ use crate::proxy::Proxy;
 use crate::{Json, Services, View, objects};
 
 /// Only a broken test waits this long, however busy the machine.
-const PATIENCE: Duration = Duration::from_secs(240);
+pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Each kind that tests name: its group, its version and whether it is namespaced.
 const KINDS: [(&str, &str, &str, bool); 17] = [
@@ -63,9 +63,10 @@ pub struct Setup {
 
 impl Setup {
     /// One replica of each service, and the types S, M and L.
+    /// `TENON_UNDER_TEST` names another build to use in place of `program`.
     pub fn new(program: &'static str) -> Self {
         Self {
-            program,
+            program: std::env::var("TENON_UNDER_TEST").map_or(program, |other| other.leak()),
             instance_types: objects::small_medium_large(),
             cluster_states: 1,
             schedulers: 1,
@@ -97,20 +98,12 @@ impl Setup {
     pub async fn prepare(self) -> World {
         let programs = Programs::locate().await.unwrap();
         let plane = ControlPlane::start(&programs, self.control_plane.clone()).await.unwrap();
-        let admin = KubeArgs { kube_client_qps: 1000, ..KubeArgs::for_file(plane.kubeconfig()) };
         let crds = self.crds.clone();
-        let mut world = World {
-            services: Services::new(self, plane.dir(), plane.autoscaler_kubeconfig()),
-            client: admin.client().await.unwrap(),
-            view: watch::Sender::default(),
-            watches: JoinSet::new(),
-            plane,
-        };
+        let services = Services::new(self, plane.dir(), plane.autoscaler_kubeconfig());
+        let mut world = World::new(Arc::new(plane), services, watcher::Config::default()).await;
         world.apply(crds).await;
         tenon::install_missing_crds(&world.client).await.unwrap();
-        for (kind, ..) in &KINDS[..WATCHED] {
-            world.watch(kind).await;
-        }
+        world.watch_afresh().await;
         world
     }
 }
@@ -121,10 +114,26 @@ pub struct World {
     pub client: Client,
     view: watch::Sender<View>,
     watches: JoinSet<()>,
-    pub plane: ControlPlane,
+    /// Which objects are in the view.
+    scope: watcher::Config,
+    pub plane: Arc<ControlPlane>,
 }
 
 impl World {
+    pub(crate) async fn new(plane: Arc<ControlPlane>, services: Services, scope: watcher::Config) -> Self {
+        let admin = KubeArgs { kube_client_qps: 1000, ..KubeArgs::for_file(plane.kubeconfig()) };
+        let client = admin.client().await.unwrap();
+        Self { services, client, view: watch::Sender::default(), watches: JoinSet::new(), scope, plane }
+    }
+
+    /// Returns once the view is current. After a restart of the API server, its watches would first back off.
+    pub async fn watch_afresh(&mut self) {
+        self.watches.shutdown().await;
+        for (kind, ..) in &KINDS[..WATCHED] {
+            self.watch(kind).await;
+        }
+    }
+
     pub fn api(&self, kind: &str) -> Api<DynamicObject> {
         let (_, group, version, namespaced) =
             KINDS.iter().find(|(known, ..)| *known == kind).expect("add the kind to KINDS");
@@ -138,8 +147,7 @@ impl World {
 
     /// Returns once the watch is established.
     async fn watch(&mut self, kind: &'static str) {
-        let (view, events) =
-            (self.view.clone(), watch_objects(self.api(kind), watcher::Config::default()).default_backoff());
+        let (view, events) = (self.view.clone(), watch_objects(self.api(kind), self.scope.clone()).default_backoff());
         let (listed, mut first_list) = watch::channel(false);
         self.watches.spawn(async move {
             let (mut events, mut names) = (pin!(events), vec![]);

@@ -6,9 +6,11 @@ mod programs;
 mod releases;
 mod scratch;
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -39,7 +41,9 @@ pub struct Options {
 /// etcd, kube-apiserver, kube-scheduler and kube-controller-manager. Dropping it kills them and removes their files.
 pub struct ControlPlane {
     // Dropped in this order: the processes end before their folder goes.
-    processes: Vec<Process>,
+    processes: Mutex<Vec<Process>>,
+    /// The program and its arguments.
+    api_server: (PathBuf, Vec<String>),
     scratch: Scratch,
     credentials: Credentials,
     server_url: String,
@@ -55,7 +59,8 @@ impl ControlPlane {
         let server_url = format!("https://127.0.0.1:{port}");
         let credentials = Credentials::create(scratch.path()).context("creating the control plane's credentials")?;
         let mut plane = Self {
-            processes: Vec::new(),
+            processes: Mutex::default(),
+            api_server: Default::default(),
             kubeconfig: credentials.write_kubeconfig(scratch.path(), &server_url, ADMIN)?,
             autoscaler_kubeconfig: credentials.write_kubeconfig(scratch.path(), &server_url, AUTOSCALER)?,
             scratch,
@@ -109,16 +114,28 @@ impl ControlPlane {
     }
 
     /// An error, with the end of its log, if one of the programs has ended.
-    pub fn ensure_running(&mut self) -> anyhow::Result<()> {
-        self.processes.iter_mut().try_for_each(Process::ensure_running)
+    pub fn ensure_running(&self) -> anyhow::Result<()> {
+        self.processes().iter_mut().try_for_each(Process::ensure_running)
     }
 
-    fn spawn(&mut self, program: &Path, args: &[&str]) -> anyhow::Result<()> {
+    /// Kills the API server, and returns once another is ready in its place.
+    pub async fn restart_api_server(&self) -> anyhow::Result<()> {
+        let (program, args) = &self.api_server;
+        self.processes().retain(|process| !program.ends_with(process.name()));
+        self.spawn(program, args)?;
+        self.wait_for("/readyz").await
+    }
+
+    fn processes(&self) -> MutexGuard<'_, Vec<Process>> {
+        self.processes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn spawn(&self, program: &Path, args: &[impl AsRef<OsStr>]) -> anyhow::Result<()> {
         let name = program.file_name().unwrap_or_default().to_string_lossy();
         let mut command = Command::new(program);
         // etcd refuses to start when one of its ETCD_* variables repeats a flag.
         command.args(args).current_dir(self.dir()).env_clear();
-        self.processes.push(Process::spawn(&name, command, &self.dir().join(format!("{name}.log")))?);
+        self.processes().push(Process::spawn(&name, command, &self.dir().join(format!("{name}.log")))?);
         Ok(())
     }
 
@@ -176,6 +193,7 @@ impl ControlPlane {
             self.write("audit-policy.json", &policy)?;
             args.extend(["--audit-policy-file=audit-policy.json", &audit_log, "--audit-log-maxsize=2000"]);
         }
+        self.api_server = (programs.kube_apiserver.clone(), args.iter().map(ToString::to_string).collect());
         self.spawn(&programs.kube_apiserver, &args)
     }
 
@@ -207,7 +225,7 @@ impl ControlPlane {
         self.spawn(&programs.kube_controller_manager, &args)
     }
 
-    async fn wait_for(&mut self, path: &str) -> anyhow::Result<()> {
+    async fn wait_for(&self, path: &str) -> anyhow::Result<()> {
         let trust = reqwest::Certificate::from_pem(self.ca_pem().as_bytes())?;
         let client = http_client().no_proxy().tls_certs_only([trust]).timeout(Duration::from_secs(5)).build()?;
         let began = Instant::now();
@@ -216,7 +234,7 @@ impl ControlPlane {
             let Err(error) = request.send().await.and_then(reqwest::Response::error_for_status) else { return Ok(()) };
             self.ensure_running()?;
             if began.elapsed() > START_TIMEOUT {
-                let log = self.processes.last().map(Process::log_tail).unwrap_or_default();
+                let log = self.processes().last().map(Process::log_tail).unwrap_or_default();
                 bail!("the control plane was not ready within {START_TIMEOUT:?}: {error}\n{log}");
             }
             tokio::time::sleep(POLL).await;

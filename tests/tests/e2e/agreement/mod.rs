@@ -17,7 +17,7 @@ use tenon_model::{ClaimSpec, Key, Labels, Launch, NODES, NodePool, Operator, Pla
 use self::scheduler::Scheduler;
 use self::world::{NewNode, World};
 
-const DEFAULT_SEEDS: &str = "8";
+const DEFAULT_SEEDS: u64 = 8;
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -31,21 +31,17 @@ struct Counts {
 
 #[tokio::test]
 async fn kube_scheduler_binds_what_we_plan_and_nothing_that_we_refuse() {
-    let seeds = std::env::var("TENON_AGREEMENT_SEEDS").unwrap_or(DEFAULT_SEEDS.into());
-    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
-    let [first, end] =
-        [first, end].map(|seed| seed.parse::<u64>().expect("TENON_AGREEMENT_SEEDS is a count or a range"));
-
+    let seeds = tenon_tests::seeds("TENON_AGREEMENT_SEEDS", DEFAULT_SEEDS);
     let mut scheduler = Scheduler::start().await;
     let (mut counts, mut disagreements) = (Counts::default(), vec![]);
-    for seed in first..end {
+    for seed in seeds.clone() {
         for disagreement in replay(&mut scheduler, seed, &mut counts).await {
             println!("seed {seed}: {disagreement}");
             disagreements.push(seed);
         }
     }
     println!("{counts:#?}");
-    assert!(counts.pods_bound + counts.pods_unschedulable > 0, "the seeds {seeds} have no pending pod");
+    assert!(counts.pods_bound + counts.pods_unschedulable > 0, "the seeds {seeds:?} have no pending pod");
     assert!(disagreements.is_empty(), "kube-scheduler disagrees on the seeds {disagreements:?}");
 }
 
