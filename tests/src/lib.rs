@@ -1,11 +1,12 @@
 //! The harness for tests that cross services: a real control plane, and Tenon's services as separate processes.
 
+pub mod kubelets;
 pub mod objects;
 pub mod proxy;
 mod services;
 mod view;
 mod world;
 
-pub use services::{Role, Services};
+pub use services::{Cloud, Role, Services};
 pub use view::{Change, Json, View};
 pub use world::{Setup, World};

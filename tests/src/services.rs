@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use serde_json::Value;
 use tenon::free_port;
 use tenon::process::Process;
 use tenon_proto::provider::v1::provider_service_client::ProviderServiceClient;
@@ -18,7 +19,24 @@ use crate::Setup;
 pub enum Role {
     ClusterState,
     Scheduler,
+    /// The KWOK provider.
     Provider,
+    /// The provider in [`Setup::clouds`] that has this name.
+    Cloud(&'static str),
+}
+
+/// A provider besides KWOK.
+#[derive(Clone)]
+pub struct Cloud {
+    pub name: &'static str,
+    pub program: PathBuf,
+    /// The harness adds `--listen`, `--metrics-listen` and `--log-format`.
+    pub args: Vec<String>,
+    /// It gets these and [`Setup::env`], and nothing of the test's own environment.
+    pub env: Vec<(&'static str, String)>,
+    pub replicas: usize,
+    /// Its node class. It is installed unless [`Setup::crds`] has one of that name, and its kind is in the view.
+    pub crd: Value,
 }
 
 struct Replica {
@@ -35,7 +53,7 @@ pub struct Services {
     kubeconfig: PathBuf,
     /// For cluster-state alone, so that a proxy can stand between it and the API server.
     pub cluster_state_kubeconfig: PathBuf,
-    /// The address at which the other services look for the provider, if something stands in between.
+    /// The address at which the other services look for the KWOK provider, if something stands in between.
     pub provider_override: Option<String>,
     replicas: Vec<Replica>,
 }
@@ -48,7 +66,8 @@ impl Services {
             (Role::Scheduler, setup.schedulers),
             (Role::Provider, setup.providers),
         ];
-        let slots = counts.into_iter().flat_map(|(role, count)| (0..count).map(move |index| (role, index)));
+        let clouds = setup.clouds.iter().map(|cloud| (Role::Cloud(cloud.name), cloud.replicas));
+        let slots = counts.into_iter().chain(clouds).flat_map(|(role, count)| (0..count).map(move |index| (role, index)));
         let replicas =
             slots.map(|(role, index)| Replica { role, index, address: address(), metrics: address(), process: None });
         std::fs::write(dir.join("instance-types.json"), serde_json::to_string(&setup.instance_types).unwrap()).unwrap();
@@ -67,7 +86,10 @@ impl Services {
         for slot in 0..self.replicas.len() {
             if self.replicas[slot].process.as_mut().is_none_or(|process| process.exit_status().is_some()) {
                 let replica = &self.replicas[slot];
-                let name = format!("{:?}-{}", replica.role, replica.index);
+                let name = match replica.role {
+                    Role::Cloud(name) => format!("{name}-{}", replica.index),
+                    role => format!("{role:?}-{}", replica.index),
+                };
                 let process =
                     Process::spawn(&name, self.command(replica), &self.dir.join(format!("{name}.log"))).unwrap();
                 self.replicas[slot].process = Some(process);
@@ -76,8 +98,13 @@ impl Services {
     }
 
     fn command(&self, replica: &Replica) -> Command {
-        let mut command = Command::new(self.setup.program);
-        let providers = self.provider_override.clone().unwrap_or_else(|| self.addresses(Role::Provider).join(","));
+        let cloud = self.setup.clouds.iter().find(|cloud| replica.role == Role::Cloud(cloud.name));
+        let mut command = Command::new(cloud.map_or(Path::new(self.setup.program), |cloud| &cloud.program));
+        let replicas_of = |role| {
+            let between = self.provider_override.clone().filter(|_| role == Role::Provider);
+            between.unwrap_or_else(|| self.addresses(role).join(","))
+        };
+        let providers = self.providers().map(replicas_of).collect::<Vec<_>>().join(" ");
         match replica.role {
             Role::ClusterState => command
                 .args(["serve", "cluster-state", "--provider", &providers, "--kubeconfig"])
@@ -96,10 +123,17 @@ impl Services {
                 .arg(&self.kubeconfig)
                 .arg("--instance-types")
                 .arg(self.dir.join("instance-types.json")),
+            Role::Cloud(_) => command.args(cloud.iter().flat_map(|cloud| &cloud.args)),
         };
         command.args(["--listen", &replica.address, "--metrics-listen", &replica.metrics, "--log-format", "text"]);
         command.env_clear().envs(self.setup.env.iter().cloned());
+        command.envs(cloud.iter().flat_map(|cloud| cloud.env.iter().cloned()));
         command
+    }
+
+    fn providers(&self) -> impl Iterator<Item = Role> {
+        let kwok = (self.setup.providers > 0).then_some(Role::Provider);
+        kwok.into_iter().chain(self.setup.clouds.iter().map(|cloud| Role::Cloud(cloud.name)))
     }
 
     pub fn addresses(&self, role: Role) -> Vec<String> {
@@ -138,9 +172,13 @@ impl Services {
         panic!("no replica leads\n{}", self.logs());
     }
 
-    /// The machines that the provider has.
+    /// The machines of every provider.
     pub async fn instances(&self) -> Vec<Instance> {
-        let mut client = ProviderServiceClient::new(Channel::new(&self.addresses(Role::Provider)).unwrap());
+        futures::future::join_all(self.providers().map(|role| self.instances_of(role))).await.concat()
+    }
+
+    pub async fn instances_of(&self, provider: Role) -> Vec<Instance> {
+        let mut client = ProviderServiceClient::new(Channel::new(&self.addresses(provider)).unwrap());
         let mut parts = client.list_instances(ListInstancesRequest {}).await.unwrap().into_inner();
         let mut instances = vec![];
         while let Some(part) = parts.message().await.unwrap() {

@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::proxy::Proxy;
-use crate::{Json, Services, View, objects};
+use crate::{Cloud, Json, Services, View, objects};
 
 /// Only a broken test waits this long, however busy the machine.
 const PATIENCE: Duration = Duration::from_secs(240);
@@ -52,7 +52,9 @@ pub struct Setup {
     pub instance_types: Vec<Value>,
     pub cluster_states: usize,
     pub schedulers: usize,
+    /// Replicas of the KWOK provider, which also plays the [kubelets](crate::kubelets) of other clouds' machines.
     pub providers: usize,
+    pub clouds: Vec<Cloud>,
     pub cluster_state_flags: Vec<&'static str>,
     /// For every service.
     pub env: Vec<(&'static str, String)>,
@@ -70,6 +72,7 @@ impl Setup {
             cluster_states: 1,
             schedulers: 1,
             providers: 1,
+            clouds: vec![],
             cluster_state_flags: vec![],
             env: vec![],
             crds: vec![],
@@ -98,8 +101,11 @@ impl Setup {
         let programs = Programs::locate().await.unwrap();
         let plane = ControlPlane::start(&programs, self.control_plane.clone()).await.unwrap();
         let admin = KubeArgs { kube_client_qps: 1000, ..KubeArgs::for_file(plane.kubeconfig()) };
-        let crds = self.crds.clone();
+        let classes = self.clouds.iter().map(|cloud| &cloud.crd);
+        let missing = classes.clone().filter(|class| self.crds.iter().all(|crd| crd.name() != class.name()));
+        let crds: Vec<_> = self.crds.iter().chain(missing).cloned().collect();
         let mut world = World {
+            classes: classes.map(resource_of).collect(),
             services: Services::new(self, plane.dir(), plane.autoscaler_kubeconfig()),
             client: admin.client().await.unwrap(),
             view: watch::Sender::default(),
@@ -111,14 +117,27 @@ impl Setup {
         for (kind, ..) in &KINDS[..WATCHED] {
             world.watch(kind).await;
         }
+        for class in world.classes.clone() {
+            world.watch(class.kind.leak()).await;
+        }
         world
     }
+}
+
+fn resource_of(crd: &Value) -> ApiResource {
+    let text = |path| crd.pointer(path).and_then(Value::as_str).expect("not a CRD");
+    let versions = crd["spec"]["versions"].as_array().into_iter().flatten();
+    let stored = versions.filter(|version| version["storage"] == true).find_map(|version| version["name"].as_str());
+    let kind = GroupVersionKind::gvk(text("/spec/group"), stored.expect("no stored version"), text("/spec/names/kind"));
+    ApiResource::from_gvk_with_plural(&kind, text("/spec/names/plural"))
 }
 
 pub struct World {
     // Dropped in this order: the services end before their control plane.
     pub services: Services,
     pub client: Client,
+    /// The node classes of [`Setup::clouds`].
+    classes: Vec<ApiResource>,
     view: watch::Sender<View>,
     watches: JoinSet<()>,
     pub plane: ControlPlane,
@@ -126,6 +145,9 @@ pub struct World {
 
 impl World {
     pub fn api(&self, kind: &str) -> Api<DynamicObject> {
+        if let Some(class) = self.classes.iter().find(|class| class.kind == kind) {
+            return Api::all_with(self.client.clone(), class);
+        }
         let (_, group, version, namespaced) =
             KINDS.iter().find(|(known, ..)| *known == kind).expect("add the kind to KINDS");
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));

@@ -15,7 +15,7 @@ use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
 use self::credentials::{ADMIN, AUTOSCALER, Credentials};
-pub use self::programs::Programs;
+pub use self::programs::{Programs, cache_dir};
 use self::scratch::Scratch;
 pub use crate::crds::install_missing_crds;
 pub use crate::ports::free_port;

@@ -72,7 +72,8 @@ fn executable(file: PathBuf) -> Option<PathBuf> {
     path::absolute(file).ok().filter(|_| runnable)
 }
 
-fn cache_dir() -> anyhow::Result<PathBuf> {
+/// Where Tenon keeps what it installs.
+pub fn cache_dir() -> anyhow::Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let dir = variable("TENON_CACHE_DIR")
         .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("tenon")))
