@@ -3,7 +3,7 @@ use std::time::Duration;
 use clap::ArgAction;
 use tenon_k8s::client::KubeArgs;
 use tenon_model::duration::parse;
-use tenon_rpc::ServiceArgs;
+use tenon_rpc::{ProviderArgs, ServiceArgs};
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct Args {
@@ -11,15 +11,8 @@ pub struct Args {
     pub service: ServiceArgs,
     #[command(flatten)]
     pub kube: KubeArgs,
-    /// The replicas of one provider. Repeat the flag for each provider
-    #[arg(
-        long = "provider",
-        value_name = "ADDR[,ADDR]",
-        env = "PROVIDERS",
-        value_delimiter = ' ',
-        default_value = "127.0.0.1:7402"
-    )]
-    pub providers: Vec<String>,
+    #[command(flatten)]
+    pub providers: ProviderArgs,
     /// The Lease that elects the leader
     #[arg(long, env = "LEADER_ELECTION_NAME", default_value = "karpenter-leader-election")]
     pub leader_election_name: String,

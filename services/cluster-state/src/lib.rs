@@ -50,8 +50,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut tasks = JoinSet::new();
     mirror::watch_cluster(&watches, &mirror, &mut tasks);
     let mut providers = vec![];
-    for addresses in &args.providers {
-        let addresses: Vec<_> = addresses.split(',').map(str::to_owned).collect();
+    for addresses in args.providers.each() {
         let provider = Arc::new(Provider::new(service.channel(&addresses)?));
         tasks.spawn(provider.clone().attach(watches.clone(), mirror.clone()));
         providers.push(provider);

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use tenon_engine::Options;
 use tenon_proto::cluster::v1::cluster_state_service_client::ClusterStateServiceClient;
-use tenon_rpc::{Channel, MAX_MESSAGE_BYTES, Service, ServiceArgs};
+use tenon_rpc::{Channel, MAX_MESSAGE_BYTES, ProviderArgs, Service, ServiceArgs};
 use tokio::task::JoinSet;
 
 use crate::cache::Cache;
@@ -40,15 +40,8 @@ pub struct Args {
         default_value = "127.0.0.1:7400"
     )]
     cluster_state: Vec<String>,
-    /// The replicas of one provider. Repeat the flag for each provider
-    #[arg(
-        long = "provider",
-        value_name = "ADDR[,ADDR]",
-        env = "PROVIDERS",
-        value_delimiter = ' ',
-        default_value = "127.0.0.1:7402"
-    )]
-    providers: Vec<String>,
+    #[command(flatten)]
+    providers: ProviderArgs,
     /// Whether pods' preferences may buy nodes
     #[arg(long, env = "PREFERENCE_POLICY", default_value = "Respect", value_parser = ["Respect", "Ignore"])]
     preference_policy: String,
@@ -83,8 +76,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let mut tasks = JoinSet::new();
     tasks.spawn(cache.clone().follow(cluster_state.clone()));
-    for addresses in &args.providers {
-        let addresses: Vec<_> = addresses.split(',').map(str::to_owned).collect();
+    for addresses in args.providers.each() {
         tasks.spawn(catalogues.clone().follow(service.channel(&addresses)?, cache.clone()));
     }
     let solver = Arc::new(Solver::new(cache, catalogues, options, service.registry()));

@@ -1,7 +1,7 @@
 //! The one way in which Tenon's services serve and call gRPC, log, trace and count.
 //!
 //! ```text
-//! caller ─▶ Observe ─▶ Retry ─▶ Replicas ══ HTTP/2 ══▶ Observe ─▶ Drain ─▶ handler
+//! caller ─▶ Observe ─▶ Retry ─▶ Replicas ══ HTTP/2, TLS ══▶ Observe ─▶ Authorize ─▶ Drain ─▶ handler
 //! ```
 //!
 //! A service calls [`Service::start`], makes its clients on [`Service::channel`], and ends in [`Service::serve`].
@@ -12,13 +12,15 @@ mod metrics;
 mod observe;
 mod server;
 mod telemetry;
+mod tls;
 pub mod trace;
 
 use std::time::Duration;
 
-pub use args::{LogFormat, ServiceArgs};
+pub use args::{LogFormat, ProviderArgs, ServiceArgs, TlsArgs};
 pub use client::Channel;
 pub use server::{Readiness, Service};
+pub use tls::{Identity, TlsFiles};
 
 /// The largest message that a client or server should accept. tonic sets this on each generated client and server.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;

@@ -12,7 +12,7 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 use parking_lot::Mutex;
 use prost::Message;
-use tenon_rpc::{LogFormat, Service, ServiceArgs, trace};
+use tenon_rpc::{LogFormat, Service, ServiceArgs, TlsArgs, trace};
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 use tonic::transport::Server;
@@ -53,6 +53,7 @@ async fn make_calls() {
         metrics_listen: Some(SocketAddr::new(listen.ip(), 0)),
         log_level: "error".into(),
         log_format: LogFormat::Json,
+        tls: TlsArgs::default(),
     };
     let service = Service::start("test", 1, &args).unwrap();
     let mut client = TraceServiceClient::new(service.channel(&[listen.to_string()]).unwrap());

@@ -1,3 +1,4 @@
+mod connection;
 mod deadline;
 mod replicas;
 mod retry;
@@ -14,8 +15,10 @@ use tower::{Layer, Service};
 
 use self::replicas::Replicas;
 use self::retry::Retry;
+use crate::TlsArgs;
 use crate::metrics::CallMetrics;
 use crate::observe::{Observe, ObserveLayer, Side};
+use crate::tls::Security;
 
 /// A connection to every replica of one service, for any generated client.
 ///
@@ -29,13 +32,23 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// Each address is `host:port`. Needs a tokio runtime. Services use [`crate::Service::channel`], which adds metrics.
+    /// Plain text, to services on this machine.
     pub fn new(addresses: &[String]) -> anyhow::Result<Self> {
-        Self::with_metrics(addresses, CallMetrics::default())
+        Self::open(addresses, &TlsArgs::default())
     }
 
-    pub(crate) fn with_metrics(addresses: &[String], metrics: CallMetrics) -> anyhow::Result<Self> {
-        let replicas = Arc::new(Replicas::new(addresses)?);
+    /// Each address is a replica's `host:port`, or a Kubernetes Service's `tcp://host:port`, as pods find it in their
+    /// environment. Services use [`crate::Service::channel`], which adds metrics.
+    pub fn open(addresses: &[String], tls: &TlsArgs) -> anyhow::Result<Self> {
+        Self::with_metrics(addresses, &Security::new(tls)?, CallMetrics::default())
+    }
+
+    pub(crate) fn with_metrics(
+        addresses: &[String],
+        security: &Security,
+        metrics: CallMetrics,
+    ) -> anyhow::Result<Self> {
+        let replicas = Arc::new(Replicas::new(addresses, security)?);
         let stack = ObserveLayer { side: Side::Client, metrics }.layer(Retry::new(replicas.clone()));
         Ok(Self { stack, replicas })
     }

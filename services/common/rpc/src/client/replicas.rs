@@ -3,19 +3,15 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use http::uri::Authority;
+use anyhow::ensure;
 use http::{Request, Response};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tonic::body::Body;
-use tonic::transport::{self, Endpoint};
 use tonic::{Code, Status};
-use tower::ServiceExt;
 
-use crate::{PING_INTERVAL, PING_TIMEOUT};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+use super::connection::Connection;
+use crate::tls::Security;
 
 /// How long a replica that failed is tried last. Finding the leader costs each follower one refusal in this time.
 const PENALTY: Duration = Duration::from_secs(5);
@@ -26,20 +22,23 @@ pub(super) struct Replicas {
 }
 
 pub(super) struct Replica {
-    address: String,
-    connection: transport::Channel,
+    connection: Connection,
     failed_at: Mutex<Option<Instant>>,
 }
 
 impl Replicas {
-    pub(super) fn new(addresses: &[String]) -> anyhow::Result<Self> {
+    pub(super) fn new(addresses: &[String], security: &Security) -> anyhow::Result<Self> {
         ensure!(!addresses.is_empty(), "no address was given");
-        let all = addresses.iter().map(|address| Replica::new(address.trim())).collect::<anyhow::Result<_>>()?;
+        let mut all = vec![];
+        for address in addresses {
+            let connections = Connection::all_to(address.trim(), security)?;
+            all.extend(connections.map(|connection| Replica { connection, failed_at: Mutex::new(None) }));
+        }
         Ok(Self { all, turn: AtomicUsize::new(0) })
     }
 
     pub(super) fn addresses(&self) -> impl Iterator<Item = &str> {
-        self.all.iter().map(|replica| replica.address.as_str())
+        self.all.iter().map(|replica| replica.connection.address())
     }
 
     /// Every replica once: the healthy ones in rotation, then the others, the longest since its failure first.
@@ -55,29 +54,18 @@ impl Replicas {
 }
 
 impl Replica {
-    fn new(address: &str) -> anyhow::Result<Self> {
-        let authority = address.parse::<Authority>().ok().filter(|a| a.port_u16().is_some() && !a.host().is_empty());
-        let authority = authority.with_context(|| format!("the address {address:?} is not host:port"))?;
-        let connection = Endpoint::from_shared(format!("http://{authority}"))
-            .with_context(|| format!("reading the address {address:?}"))?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(PING_TIMEOUT)
-            .connect_lazy();
-        Ok(Self { address: address.to_owned(), connection, failed_at: Mutex::new(None) })
-    }
-
     fn recent_failure(&self) -> Option<Instant> {
         self.failed_at.lock().filter(|at| at.elapsed() < PENALTY)
     }
 
     pub(super) fn mark_failed(&self) {
         *self.failed_at.lock() = Some(Instant::now());
+        self.connection.look_elsewhere();
     }
 
     /// One attempt. An error is always `UNAVAILABLE`; any other status is an answer, and stays in the response.
     pub(super) async fn send(&self, request: Request<Body>) -> Result<Response<Body>, Status> {
-        let (cause, details) = match self.connection.clone().oneshot(request).await {
+        let (cause, details) = match self.connection.send(request).await {
             Ok(response) => match Status::from_header_map(response.headers()) {
                 Some(status) if status.code() == Code::Unavailable => {
                     (status.message().to_owned(), status.details().to_vec())
@@ -87,9 +75,9 @@ impl Replica {
                     return Ok(response);
                 }
             },
-            Err(error) => (anyhow::Error::new(error).root_cause().to_string(), Vec::new()),
+            Err(error) => (error.root_cause().to_string(), Vec::new()),
         };
         self.mark_failed();
-        Err(Status::with_details(Code::Unavailable, format!("{}: {cause}", self.address), details.into()))
+        Err(Status::with_details(Code::Unavailable, format!("{}: {cause}", self.connection.address()), details.into()))
     }
 }

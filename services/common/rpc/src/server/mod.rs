@@ -1,13 +1,15 @@
 mod admin;
+mod authorize;
 mod drain;
+mod listen;
 mod readiness;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::FutureExt;
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -15,11 +17,13 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
+use self::authorize::AuthorizeLayer;
 use self::drain::DrainLayer;
 pub use self::readiness::Readiness;
 use crate::metrics::CallMetrics;
 use crate::observe::{ObserveLayer, Side};
 use crate::telemetry::Telemetry;
+use crate::tls::Security;
 use crate::{Channel, PING_INTERVAL, PING_TIMEOUT, ServiceArgs};
 
 /// How long calls in progress may take to finish once the service is told to stop.
@@ -31,6 +35,7 @@ pub struct Service {
     name: &'static str,
     listen: SocketAddr,
     metrics_listen: SocketAddr,
+    security: Security,
     telemetry: Telemetry,
     registry: Registry,
     client_metrics: CallMetrics,
@@ -45,9 +50,16 @@ impl Service {
         let loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let mut registry = Registry::default();
         let client_metrics = CallMetrics::register("client", &mut registry);
+        let listen = args.listen.unwrap_or(loopback(default_port));
+        let security = Security::new(&args.tls)?;
+        security.permit(&listen.ip().to_string()).with_context(|| format!("listening on {listen} (--listen)"))?;
+        if let Some(credentials) = security.credentials() {
+            registry.register_collector(Box::new(credentials.clone()));
+        }
         Ok(Self {
             name,
-            listen: args.listen.unwrap_or(loopback(default_port)),
+            listen,
+            security,
             metrics_listen: args.metrics_listen.unwrap_or(loopback(default_port.saturating_add(METRICS_PORT_OFFSET))),
             telemetry,
             registry,
@@ -73,19 +85,20 @@ impl Service {
 
     /// A channel to the replicas of another service, counted in this one's metrics.
     pub fn channel(&self, addresses: &[String]) -> anyhow::Result<Channel> {
-        Channel::with_metrics(addresses, self.client_metrics.clone())
+        Channel::with_metrics(addresses, &self.security, self.client_metrics.clone())
     }
 
     /// Serves `routes`, health and reflection until shutdown. Open streams then end with `UNAVAILABLE`, and other
     /// calls get three seconds to finish.
     pub async fn serve(self, routes: Routes) -> anyhow::Result<()> {
-        let Self { name, listen, metrics_listen, telemetry, mut registry, readiness, shutdown, .. } = self;
+        let Self { name, listen, metrics_listen, security, telemetry, mut registry, readiness, shutdown, .. } = self;
         let _stop_background_work = shutdown.clone().drop_guard();
-        let grpc = TcpListener::bind(listen).await.with_context(|| format!("listening on {listen} (--listen)"))?;
-        let http = TcpListener::bind(metrics_listen)
+        let grpc = listen::bind(listen).await.with_context(|| format!("listening on {listen} (--listen)"))?;
+        let http = listen::bind(metrics_listen)
             .await
             .with_context(|| format!("listening on {metrics_listen} (--metrics-listen)"))?;
-        tracing::info!(service = name, grpc = %grpc.local_addr()?, metrics = %http.local_addr()?, "serving");
+        let tls = security.credentials();
+        tracing::info!(service = name, grpc = %grpc.local_addr()?, tls = tls.is_some(), metrics = %http.local_addr()?, "serving");
 
         let (reporter, health) = tonic_health::server::health_reporter();
         let _health = AbortOnDropHandle::new(tokio::spawn(readiness.report_to(reporter).await));
@@ -102,12 +115,16 @@ impl Service {
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .http2_keepalive_timeout(Some(PING_TIMEOUT))
             .layer(ObserveLayer { side: Side::Server, metrics })
-            .layer(DrainLayer(shutdown.clone()))
-            .serve_with_incoming_shutdown(
-                routes.prepare(),
-                TcpIncoming::from(grpc).with_nodelay(Some(true)),
-                shutdown.cancelled(),
-            );
+            .layer(AuthorizeLayer(tls.cloned()))
+            .layer(DrainLayer(shutdown.clone()));
+        let (routes, stop) = (routes.prepare(), shutdown.cancelled());
+        let incoming = TcpIncoming::from(grpc).with_nodelay(Some(true));
+        let server = match tls {
+            Some(tls) => {
+                server.serve_with_incoming_shutdown(routes, listen::secured(incoming, tls.clone()), stop).boxed()
+            }
+            None => server.serve_with_incoming_shutdown(routes, incoming, stop).boxed(),
+        };
         let out_of_grace = async {
             shutdown.cancelled().await;
             tokio::time::sleep(GRACE).await;

@@ -1,7 +1,10 @@
+use std::iter::{repeat, repeat_n};
 use std::time::Duration;
 
 use tenon_rpc::Channel;
+use tokio::net::{TcpListener, TcpStream};
 use tonic::Code;
+use tonic_health::pb::health_client::HealthClient;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 
 use crate::support::{Replica, Reply, client, free_address, request};
@@ -30,6 +33,22 @@ async fn the_leader_is_found_and_remembered_and_gets_the_whole_request() {
     assert!((1..=3).contains(&follower.calls()), "{}", follower.calls());
     assert_eq!(leader.calls(), 20);
     assert!(leader.server.calls.lock().iter().all(|(name, _)| name == "payload"));
+}
+
+#[tokio::test]
+async fn the_leader_is_found_behind_a_service_that_first_picks_the_follower() {
+    let (follower, leader) = (Replica::start(Reply::Refuse(Code::Unavailable)), Replica::start(Reply::Answer));
+    let service = TcpListener::bind(free_address()).await.unwrap();
+    let address = format!("tcp://{}", service.local_addr().unwrap());
+    let picks = repeat_n(follower.address, 6).chain(repeat(leader.address));
+    tokio::spawn(async move {
+        for replica in picks {
+            let (mut from, mut to) = (service.accept().await.unwrap().0, TcpStream::connect(replica).await.unwrap());
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut from, &mut to).await });
+        }
+    });
+    HealthClient::new(Channel::new(&[address]).unwrap()).check(request(4 * LONG)).await.unwrap();
+    assert!(follower.calls() >= 6 && leader.calls() == 1, "{} and {}", follower.calls(), leader.calls());
 }
 
 #[tokio::test]
@@ -102,4 +121,6 @@ async fn a_bad_address_is_named() {
         assert_eq!(error.to_string(), format!("the address {address:?} is not host:port"));
     }
     assert!(Channel::new(&[]).is_err());
+    let error = Channel::new(&["$(TENON_PROVIDER_AWS_PORT)".into()]).unwrap_err();
+    assert!(error.to_string().ends_with("names a Service that does not exist yet"), "{error}");
 }

@@ -3,3 +3,4 @@
 mod calling;
 mod serving;
 mod support;
+mod tls;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
-use tenon_rpc::{Channel, LogFormat, ServiceArgs};
+use tenon_rpc::{Channel, LogFormat, ServiceArgs, TlsArgs};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::Server;
@@ -31,6 +31,7 @@ pub fn args() -> ServiceArgs {
         metrics_listen: Some(free_address()),
         log_level: "error".into(),
         log_format: LogFormat::Text,
+        tls: TlsArgs::default(),
     }
 }
 
