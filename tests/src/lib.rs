@@ -1,5 +1,6 @@
 //! The harness for tests that cross services: a real control plane, and Tenon's services as separate processes.
 
+pub mod kubelets;
 pub mod objects;
 pub mod provider_proxy;
 pub mod proxy;
@@ -8,7 +9,7 @@ pub mod tenant;
 mod view;
 mod world;
 
-pub use services::{Role, Services};
+pub use services::{Cloud, Role, Services};
 pub use view::{Change, Json, View};
 pub use world::{PATIENCE, Setup, World};
 

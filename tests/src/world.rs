@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::proxy::Proxy;
-use crate::{Json, Services, View, objects};
+use crate::{Cloud, Json, Services, View, objects};
 
 /// Only a broken test waits this long, however busy the machine.
 pub const PATIENCE: Duration = Duration::from_secs(240);
@@ -52,7 +52,9 @@ pub struct Setup {
     pub instance_types: Vec<Value>,
     pub cluster_states: usize,
     pub schedulers: usize,
+    /// Replicas of the KWOK provider, which also plays the [kubelets](crate::kubelets) of other clouds' machines.
     pub providers: usize,
+    pub clouds: Vec<Cloud>,
     pub cluster_state_flags: Vec<&'static str>,
     /// For every service.
     pub env: Vec<(&'static str, String)>,
@@ -71,6 +73,7 @@ impl Setup {
             cluster_states: 1,
             schedulers: 1,
             providers: 1,
+            clouds: vec![],
             cluster_state_flags: vec![],
             env: vec![],
             crds: vec![],
@@ -98,7 +101,9 @@ impl Setup {
     pub async fn prepare(self) -> World {
         let programs = Programs::locate().await.unwrap();
         let plane = ControlPlane::start(&programs, self.control_plane.clone()).await.unwrap();
-        let crds = self.crds.clone();
+        let classes = self.clouds.iter().map(|cloud| &cloud.crd);
+        let missing = classes.filter(|class| self.crds.iter().all(|crd| crd.name() != class.name()));
+        let crds: Vec<_> = self.crds.iter().chain(missing).cloned().collect();
         let services = Services::new(self, plane.dir(), plane.autoscaler_kubeconfig());
         let mut world = World::new(Arc::new(plane), services, watcher::Config::default()).await;
         world.apply(crds).await;
@@ -108,10 +113,20 @@ impl Setup {
     }
 }
 
+fn resource_of(crd: &Value) -> ApiResource {
+    let text = |path| crd.pointer(path).and_then(Value::as_str).expect("not a CRD");
+    let versions = crd["spec"]["versions"].as_array().into_iter().flatten();
+    let stored = versions.filter(|version| version["storage"] == true).find_map(|version| version["name"].as_str());
+    let kind = GroupVersionKind::gvk(text("/spec/group"), stored.expect("no stored version"), text("/spec/names/kind"));
+    ApiResource::from_gvk_with_plural(&kind, text("/spec/names/plural"))
+}
+
 pub struct World {
     // Dropped in this order: the services end before their control plane.
     pub services: Services,
     pub client: Client,
+    /// The node classes of [`Setup::clouds`].
+    classes: Vec<ApiResource>,
     view: watch::Sender<View>,
     watches: JoinSet<()>,
     /// Which objects are in the view.
@@ -123,7 +138,8 @@ impl World {
     pub(crate) async fn new(plane: Arc<ControlPlane>, services: Services, scope: watcher::Config) -> Self {
         let admin = KubeArgs { kube_client_qps: 1000, ..KubeArgs::for_file(plane.kubeconfig()) };
         let client = admin.client().await.unwrap();
-        Self { services, client, view: watch::Sender::default(), watches: JoinSet::new(), scope, plane }
+        let classes = services.setup.clouds.iter().map(|cloud| resource_of(&cloud.crd)).collect();
+        Self { services, client, classes, view: watch::Sender::default(), watches: JoinSet::new(), scope, plane }
     }
 
     /// Returns once the view is current. After a restart of the API server, its watches would first back off.
@@ -132,9 +148,15 @@ impl World {
         for (kind, ..) in &KINDS[..WATCHED] {
             self.watch(kind).await;
         }
+        for class in self.classes.clone() {
+            self.watch(class.kind.leak()).await;
+        }
     }
 
     pub fn api(&self, kind: &str) -> Api<DynamicObject> {
+        if let Some(class) = self.classes.iter().find(|class| class.kind == kind) {
+            return Api::all_with(self.client.clone(), class);
+        }
         let (_, group, version, namespaced) =
             KINDS.iter().find(|(known, ..)| *known == kind).expect("add the kind to KINDS");
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
