@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
@@ -109,9 +110,12 @@ impl Proxy {
         });
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
+        // Without one of its own, each client would read all of the system's.
+        let ca = plane.dir().join(format!("proxy-{}.crt", address.port()));
+        std::fs::write(&ca, plane.ca_pem()).unwrap();
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "proxy",
-            "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{address}")}}],
+            "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{address}"), "certificate-authority": ca}}],
             "contexts": [{"name": "proxy", "context": {"cluster": "proxy", "namespace": namespace}}],
         });
         let kubeconfig = plane.dir().join(format!("proxy-{}.kubeconfig", address.port()));
@@ -159,6 +163,9 @@ async fn forward(State(shared): State<Arc<Shared>>, request: Request) -> Respons
         Fate::HoldRequest(wait) => wait.await,
         _ => {}
     }
+    if shared.scope.is_some() && is_never_in_scope(&call.path) {
+        return nothing(&call);
+    }
     let Some(reply) = shared.send(&call, head, body).await else { return failure(502) };
     let (mut head, body) = reply.into_parts();
     head.headers.remove(http::header::TRANSFER_ENCODING);
@@ -190,6 +197,32 @@ impl Shared {
     }
 }
 
+/// Tenants have none of these. Over half of their watches, each with a TLS handshake, are spared by saying so.
+fn is_never_in_scope(path: &str) -> bool {
+    ["/apis/storage.k8s.io/", "/api/v1/persistentvolume", "/apis/apps/v1/daemonsets", "/api/v1/namespaces?"]
+        .iter()
+        .any(|prefix| path.starts_with(prefix))
+}
+
+fn nothing(call: &Call) -> Response {
+    if !call.is_watch() {
+        return axum::Json(json!({"metadata": {"resourceVersion": "1"}, "items": []})).into_response();
+    }
+    let silence = tokio::time::sleep(Duration::from_secs(60)).map(|()| std::io::Result::Ok(Bytes::new()));
+    Body::from_stream(silence.into_stream()).into_response()
+}
+
+/// They are half of every object, and nobody reads them.
+fn without_managed_fields(mut event: String) -> String {
+    const FIELD: &str = r#""managedFields":["#;
+    if let Some(start) = event.find(FIELD).map(|at| at + FIELD.len())
+        && let Some(length) = event[start..].find("}]")
+    {
+        event.replace_range(start..=start + length, "");
+    }
+    event
+}
+
 /// A read of one object ignores the selector.
 fn selecting(path: &str, label: &str) -> String {
     const PARAMETER: &str = "labelSelector=";
@@ -204,6 +237,7 @@ fn relay_events(shared: Arc<Shared>, path: String, body: kube::client::Body, exp
     let lines =
         FramedRead::new(StreamReader::new(body.into_data_stream().map_err(std::io::Error::other)), LinesCodec::new());
     let events = lines.try_filter_map(move |line| {
+        let line = if shared.scope.is_some() { without_managed_fields(line) } else { line };
         let fate = shared.events.lock()(&path, &line);
         async move {
             Ok(match fate {

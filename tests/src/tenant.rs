@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, DynamicObject, ListParams, PartialObjectMeta, Patch, PatchParams};
 use kube::runtime::watcher;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -73,11 +73,17 @@ impl Tenant {
         }
     }
 
+    /// The tenant's objects of a kind, from the API server rather than the view.
+    pub async fn list(&self, kind: &str) -> Vec<PartialObjectMeta<DynamicObject>> {
+        let own = ListParams::default().labels(&format!("{LABEL}={}", self.name));
+        self.world.api(kind).list_metadata(&own).await.unwrap().items
+    }
+
     /// Removes the tenant's objects of a kind at once, whatever their finalizers.
     pub async fn erase(&self, kind: &str) {
-        let (api, own) = (self.world.api(kind), ListParams::default().labels(&format!("{LABEL}={}", self.name)));
+        let api = self.world.api(kind);
         let release = Patch::Merge(json!({"metadata": {"finalizers": null}}));
-        for object in api.list_metadata(&own).await.unwrap() {
+        for object in self.list(kind).await {
             // Either fails if the garbage collector was quicker.
             if !object.finalizers().is_empty() {
                 let _ = api.patch_metadata(&object.name_any(), &PatchParams::default(), &release).await;

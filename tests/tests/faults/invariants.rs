@@ -6,7 +6,7 @@ use serde_json::Value;
 use tenon_model::{CPU, keys, quantity};
 use tenon_tests::{Change, Json, View};
 
-use crate::scenario::{BUDGET, NODE_MILLICORES};
+use crate::scenario::{BUDGET, NODE_MILLICORES, NODES};
 
 /// What the scenario has done that the invariants must know of.
 #[derive(Default)]
@@ -15,8 +15,8 @@ pub struct Licence {
     pub doomed: HashSet<String>,
     /// The pod that is annotated `do-not-disrupt`.
     pub protected: Option<String>,
-    /// How many writes of deposed leaders were let through after their successors had begun.
-    pub late_writes: usize,
+    /// How many leaders were deposed while they were writing. Each may finish the commit that it had begun.
+    pub late_commits: usize,
 }
 
 /// The first thing that went wrong, with the cluster as it was then.
@@ -82,7 +82,8 @@ impl Checker<'_> {
         let Some(limit) = view.all("NodePool").first().and_then(|pool| pool["spec"]["limits"][CPU].as_str()) else {
             return Ok(());
         };
-        let allowed = (quantity::parse(CPU, limit).unwrap() / NODE_MILLICORES) as usize + self.licence.late_writes;
+        let allowed =
+            (quantity::parse(CPU, limit).unwrap() / NODE_MILLICORES) as usize + NODES * self.licence.late_commits;
         let staying = view.claims().iter().filter(|claim| !claim.is_deleted()).count();
         require(staying <= allowed, || format!("there are {staying} claims, over the limit of {limit} CPUs"))
     }
@@ -90,7 +91,7 @@ impl Checker<'_> {
     fn budget_holds(&self, view: &View) -> Result<(), String> {
         let counts = |claim: &&&Value| claim.is("DisruptionReason") && !claim.is("InstanceTerminating");
         let disrupted = view.claims().iter().filter(counts).count();
-        require(disrupted <= BUDGET + self.licence.late_writes, || {
+        require(disrupted <= BUDGET * (1 + self.licence.late_commits), || {
             format!("{disrupted} nodes are being disrupted, over the budget of {BUDGET}")
         })
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::Api;
 use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -23,12 +23,12 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::invariants::{self, Licence, is_at_rest};
-use crate::plan::{Fault, Plan, Weather};
+use crate::plan::{Change, Fault, Plan, Weather};
 use crate::scenario::Goal;
 use crate::storm::Storm;
 
 const POLL: Duration = Duration::from_millis(250);
-/// Longer than a node's calm before consolidation, the pause between rounds of provisioning, and the orphans' grace.
+/// Longer than a node's calm before consolidation, and than the pause between rounds of provisioning.
 const QUIET: Duration = Duration::from_secs(12);
 const NOT_READY: &str = "tenon.dev/fault-not-ready";
 
@@ -63,7 +63,9 @@ pub async fn run<'a>(plane: &Arc<ControlPlane>, plan: &'a Plan) -> Outcome<'a> {
         cluster_states: if plan.has(Fault::PausedLeader) { 2 } else { 1 },
         ..crate::setup()
     };
-    setup.cluster_state_flags.push("--orphan-grace-period=6s");
+    let has_orphans =
+        plan.change == Change::Restore || plan.has(Fault::ProviderLists) || plan.has(Fault::ProviderNonsense);
+    setup.cluster_state_flags.push(if has_orphans { "--orphan-grace-period=6s" } else { "--orphan-grace-period=30s" });
     setup.env.extend([("TOKIO_WORKER_THREADS", "1".into()), ("NODE_LEASE_RENEW_SECONDS", "600".into())]);
     let tenant = Tenant::start(plane, &format!("seed-{}", plan.seed), setup).await;
     let (hits, crashed_after, step_seconds) = Default::default();
@@ -204,7 +206,7 @@ impl Run<'_> {
         if let Some(paused) = raging.paused {
             self.until_a_replica_reports("tenon_leader", 1 - paused..2 - paused).await;
             self.tenant.world.services.process(Role::ClusterState, paused).signal(Signal::SIGCONT);
-            self.licence.late_writes += 1;
+            self.licence.late_commits += 1;
         }
         if [Fault::DroppedEvents, Fault::Undecodable].iter().any(|fault| raging.weather.has(*fault)) {
             self.tenant.api.expire_watches();
@@ -212,10 +214,22 @@ impl Run<'_> {
         if let Some(node) = &raging.not_ready {
             self.annotate("Node", node, NOT_READY, Value::Null).await;
         }
+        raging.storm.lock().over.cancel();
+        if raging.paused.is_some() {
+            self.until_late_claims_show().await;
+        }
         let mut storm = raging.storm.lock();
-        storm.over.cancel();
         storm.hits.iter().for_each(|(fault, hits)| *self.outcome.hits.entry(*fault).or_default() += hits);
         self.outcome.crashed_after.append(&mut storm.crashed_after);
+    }
+
+    async fn until_late_claims_show(&self) {
+        sleep(POLL * 4).await;
+        self.tenant.api.settle().await;
+        for claim in self.tenant.list("NodeClaim").await {
+            let is_seen = |view: &View| view.first("NodeClaim", |it| it.object.name() == claim.name_any()).is_some();
+            self.world().until("the view has every claim", is_seen).await;
+        }
     }
 
     /// By SIGKILL. The Lease is then freed, which is all that waiting for it would do.

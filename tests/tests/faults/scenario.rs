@@ -14,7 +14,7 @@ use crate::run::Run;
 /// The capacity of the one instance type, which has room for two of the pods.
 pub const NODE_MILLICORES: i64 = 2100;
 pub const BUDGET: usize = 1;
-const NODES: usize = 3;
+pub const NODES: usize = 3;
 const PODS: usize = 2 * NODES;
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
@@ -23,13 +23,17 @@ const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub struct Goal {
     nodes: usize,
     pods: usize,
+    /// A node that was bought beyond the limit stays for as long as a pod needs it.
+    or_more: bool,
     /// The Nodes that must have gone.
     without: Vec<String>,
 }
 
 impl Goal {
     pub fn is_reached(&self, view: &View, app: &str) -> bool {
-        (view.nodes().len(), view.ready(app)) == (self.nodes, self.pods)
+        let is_right = |count, wanted| count == wanted || (self.or_more && count > wanted);
+        is_right(view.nodes().len(), self.nodes)
+            && is_right(view.ready(app), self.pods)
             && self.without.iter().all(|node| view.get("Node", node).is_null())
             && crate::invariants::is_at_rest(view)
     }
@@ -50,9 +54,12 @@ impl Run<'_> {
 
         let storm = self.begin_storm().await;
         self.world().apply([self.tenant.own(deployment(name, PODS + 1, "900m", &[]))]).await;
-        self.ride_out(storm, Goal { nodes: NODES, pods: PODS, ..Goal::default() }).await;
+        self.ride_out(storm, Goal { nodes: NODES, pods: PODS, or_more: true, without: vec![] }).await;
         self.world().scale(name, PODS).await;
-        self.world().until("no pod is pending", |view| view.pods(name).len() == PODS).await;
+        let full = Goal { nodes: NODES, pods: PODS, ..Goal::default() };
+        self.world()
+            .until("no pod is pending", |view| view.pods(name).len() == PODS && full.is_reached(view, name))
+            .await;
     }
 
     pub async fn replace(&mut self) {
@@ -66,7 +73,9 @@ impl Run<'_> {
         let storm = self.begin_storm().await;
         if change != Change::Restore {
             let pod = self.a_pod_on(&nodes.remove(0));
-            self.world().patch("Pod", &pod, annotated(keys::DO_NOT_DISRUPT, "true")).await;
+            self.world()
+                .patch("Pod", &pod, merged(annotated(keys::DO_NOT_DISRUPT, "true"), annotated(DELETION_COST, "1")))
+                .await;
             self.licence.protected = Some(pod);
         }
         if let Change::Interruption | Change::NodeDeleted = change {
@@ -93,7 +102,7 @@ impl Run<'_> {
                 self.restart_cluster_state().await;
             }
         }
-        self.ride_out(storm, Goal { nodes: NODES, pods: PODS, without: nodes }).await;
+        self.ride_out(storm, Goal { nodes: NODES, pods: PODS, or_more: false, without: nodes }).await;
     }
 
     /// Leaves one pod on every node, of which one then moves, or only one pod.

@@ -90,6 +90,10 @@ impl Storm {
 
     fn fate_of_request(&mut self, call: &Call) -> Fate {
         let resource = resource(&call.path);
+        // Nothing may depend on an event, and they are a third of the writes.
+        if resource == "events" {
+            return Fate::Refuse(503);
+        }
         if self.strikes(Fault::Outage, 1) || (self.refuse_writes && call.is_write()) {
             return Fate::Refuse(503);
         }
@@ -108,7 +112,7 @@ impl Storm {
                 }
             }));
         }
-        if call.is_write() && resource != "events" { self.fate_of_write(call) } else { Fate::Pass }
+        if call.is_write() { self.fate_of_write(call) } else { Fate::Pass }
     }
 
     fn fate_of_write(&mut self, call: &Call) -> Fate {
