@@ -1,9 +1,19 @@
-//! The `grpc-timeout` header.
+//! A call's deadline, and the `grpc-timeout` header that carries it.
 
+use std::collections::HashSet;
+use std::pin::Pin;
+use std::sync::LazyLock;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
-use tokio::time::Instant;
+use http_body::Frame;
+use prost::Message;
+use prost_types::FileDescriptorSet;
+use tokio::time::{Instant, Sleep, sleep_until};
+use tonic::Status;
+use tonic::body::Body;
 
 const HEADER: &str = "grpc-timeout";
 const DEFAULT: Duration = Duration::from_secs(30);
@@ -23,6 +33,45 @@ pub(super) fn write(headers: &mut HeaderMap, deadline: Instant) {
     };
     if let Ok(value) = HeaderValue::try_from(text) {
         headers.insert(HEADER, value);
+    }
+}
+
+/// A server may send its headers and then hang, so a single reply must also be complete by the deadline.
+pub(super) fn bound(path: &str, body: Body, deadline: Instant) -> Body {
+    static UNARY: LazyLock<HashSet<String>> = LazyLock::new(unary_methods);
+    if UNARY.contains(path) { Body::new(Bounded { body, expiry: Box::pin(sleep_until(deadline)) }) } else { body }
+}
+
+fn unary_methods() -> HashSet<String> {
+    let mut paths = HashSet::new();
+    for file in FileDescriptorSet::decode(tenon_proto::FILE_DESCRIPTOR_SET).expect("it is built in").file {
+        for service in &file.service {
+            let unary = service.method.iter().filter(|method| !method.server_streaming());
+            paths.extend(unary.map(|method| format!("/{}.{}/{}", file.package(), service.name(), method.name())));
+        }
+    }
+    paths
+}
+
+struct Bounded {
+    body: Body,
+    expiry: Pin<Box<Sleep>>,
+}
+
+impl http_body::Body for Bounded {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) {
+            return Poll::Ready(frame);
+        }
+        ready!(self.expiry.as_mut().poll(cx));
+        Poll::Ready(Some(Err(Status::deadline_exceeded("the reply began, but did not end in time"))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
     }
 }
 

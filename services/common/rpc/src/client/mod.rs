@@ -24,7 +24,7 @@ use crate::tls::Security;
 ///
 /// It connects on first use. A call that meets a transport failure or `UNAVAILABLE` moves to the next replica until
 /// its deadline, so every method called through it must be idempotent and take a single request message. The deadline
-/// is the request's own timeout, or else 30 s, and ends when the response begins: it does not limit a stream.
+/// is the request's own timeout, or else 30 s. It covers a single reply whole, and a stream only until it opens.
 #[derive(Clone)]
 pub struct Channel {
     stack: Observe<Retry>,

@@ -67,7 +67,7 @@ async fn call(replicas: Arc<Replicas>, request: Request<Body>) -> Result<Respons
                     return Err(Status::deadline_exceeded(message));
                 }
                 result = replica.send(attempt) => match result {
-                    Ok(response) => return Ok(response),
+                    Ok(response) => return Ok(response.map(|body| deadline::bound(head.uri.path(), body, deadline))),
                     Err(status) => last_failure = Some(status),
                 },
             }
