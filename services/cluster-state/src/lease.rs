@@ -19,7 +19,8 @@ const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// How long the leader acts after it last began a successful renewal. The difference absorbs requests in flight.
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
-const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// Most of the pause in the work when a leader resigns.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
