@@ -73,10 +73,10 @@ pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, t
 
 /// Stores what was bought. The inner error is the provider's fault.
 async fn record(leader: &Leader, claim: &NodeClaim, instance: Instance) -> Result<Result<(), String>> {
-    let Instance { provider_id, mut labels, annotations, capacity, allocatable, image_id, price, .. } = instance;
-    if provider_id.is_empty() || allocatable.is_empty() {
-        return Ok(Err("it has no provider ID or nothing allocatable".into()));
+    if let Some(flaw) = flaw(&instance, claim) {
+        return Ok(Err(flaw));
     }
+    let Instance { provider_id, mut labels, annotations, capacity, allocatable, image_id, price, .. } = instance;
     if let Some(other) = leader.mirror.read().claim_with(&provider_id).filter(|other| other.uid != claim.uid) {
         return Ok(Err(format!("{provider_id} belongs to NodeClaim {}", other.name)));
     }
@@ -107,6 +107,19 @@ async fn record(leader: &Leader, claim: &NodeClaim, instance: Instance) -> Resul
     leader.health.launched(leader, claim);
     tracing::debug!(nodeclaim = %claim.name, provider_id, "launched");
     Ok(Ok(()))
+}
+
+/// Limits are counted in a claim's capacity, and a machine that two claims share would go with either.
+fn flaw(instance: &Instance, claim: &NodeClaim) -> Option<String> {
+    let Instance { provider_id, claim_uid, capacity, allocatable, .. } = instance;
+    if provider_id.is_empty() || capacity.is_empty() || allocatable.is_empty() {
+        return Some("it lacks a provider ID, a capacity or anything allocatable".into());
+    }
+    if !claim_uid.is_empty() && *claim_uid != *claim.uid {
+        return Some(format!("{provider_id} was launched for another claim, {claim_uid}"));
+    }
+    let (name, amount) = capacity.iter().chain(allocatable).find(|(_, amount)| **amount < 0)?;
+    Some(format!("it has {amount} of {name}"))
 }
 
 /// Remembers the failure, so that the next plan goes round it, and deletes the claim. Termination asks the provider to
