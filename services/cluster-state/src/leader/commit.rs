@@ -27,6 +27,10 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
             return Ok(());
         }
         let _one_at_a_time = leader.work.committing.lock().await;
+        // The other kind of work may have been leased before the doubt arose.
+        if leader.work.is_in_doubt() {
+            return Err(Error::Other("a NodeClaim may have been created unseen".into()));
+        }
         leader.term.renew().await?;
         leader.health.begin_commit(&leader.mirror.read());
         match grant.kind {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
-use tenon_model::{Key, Labels, Launch, NODES, NodePool, Resources, duration, keys};
+use tenon_model::{Key, Kind, Labels, Launch, NODES, NodePool, Resources, duration, keys};
 use tracing::Span;
 
 use super::Leader;
 use crate::disruption::pool_hash_annotations;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::manifest::{join_within, owner_reference, taints_json};
 use crate::mirror::State;
 
@@ -49,8 +49,11 @@ impl Ledger {
 /// We choose the name, so that a repeated create cannot make a second claim. It fits a label's 63 characters.
 fn claim_name(pool: &str) -> Key {
     let letters = b"bcdfghjklmnpqrstvwxz2456789".choose_multiple(&mut rand::rng(), 5);
-    let stem = pool[..pool.floor_char_boundary(57)].trim_end_matches(['.', '-']);
-    format!("{stem}-{}", letters.map(|letter| char::from(*letter)).collect::<String>()).into()
+    format!("{}-{}", stem(pool), letters.map(|letter| char::from(*letter)).collect::<String>()).into()
+}
+
+fn stem(pool: &str) -> &str {
+    pool[..pool.floor_char_boundary(57)].trim_end_matches(['.', '-'])
 }
 
 /// A NodeClaim that has passed the checks.
@@ -65,6 +68,9 @@ pub struct ClaimDraft<'a> {
 impl ClaimDraft<'_> {
     pub async fn create(&self, leader: &Leader, reason: &str) -> Result<()> {
         let Self { name, pool, launch, .. } = self;
+        if !pool.limits.is_empty() {
+            self.count_is_known(leader, |claim| claim.rsplit_once('-').is_some_and(|(it, _)| it == stem(&pool.name)))?;
+        }
         if let Err(error) = leader.claims.create(name, &self.manifest()).await {
             if error.code().is_none_or(|code| code >= 500) {
                 leader.work.doubt();
@@ -74,11 +80,26 @@ impl ClaimDraft<'_> {
             }
             return Err(error);
         }
+        self.count_is_known(leader, |claim| claim == &**name)?;
         leader.metrics.created(&pool.name, reason, launch.min_values_relaxed);
         leader.health.launch_began(leader, pool, name);
         let message = format!("Pod should schedule on: nodeclaim/{name}");
         launch.pods.iter().for_each(|pod| leader.events.routine(pod, "Nominated", &message));
         Ok(())
+    }
+
+    /// A claim that was never readable counts against no limit and seats no pod, so it would be bought again and again.
+    fn count_is_known(&self, leader: &Leader, matters: impl Fn(&str) -> bool) -> Result<()> {
+        let message = {
+            let state = leader.mirror.read();
+            let Some(claim) = state.never_read(Kind::NodeClaim).find(|claim| matters(claim)) else { return Ok(()) };
+            format!(
+                "nodeclaim/{claim} cannot be read: {}",
+                state.why_unreadable(Kind::NodeClaim, claim).unwrap_or_default()
+            )
+        };
+        leader.health.launch_failed(leader, &self.pool, &message);
+        Err(Error::Other(message))
     }
 
     fn manifest(&self) -> Value {

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tenon_model::conditions::{NODE_CLASS_READY, NODE_REGISTRATION_HEALTHY, READY, VALIDATION_SUCCEEDED};
-use tenon_model::{CPU, EPHEMERAL_STORAGE, Key, Labels, MEMORY, NODES, NodeClass, Object, PODS, Resources, Status};
+use tenon_model::{
+    CPU, EPHEMERAL_STORAGE, Key, Kind, Labels, MEMORY, NODES, NodeClass, Object, PODS, Resources, Status,
+};
 
 use super::Leader;
 use crate::actors::{Next, Turn};
@@ -26,6 +28,7 @@ pub async fn step(leader: Arc<Leader>, name: Key, _: Turn) -> Result<Next> {
     };
     let Some((pool, class, usage)) = found else {
         leader.health.forget(&name);
+        leader.mirror.update(|state| state.remove(Kind::Backoff, &name));
         return Ok(Next::WhenWoken);
     };
     if leader.provider_for(&pool.spec.node_class).is_none() {

@@ -163,6 +163,10 @@ impl Board {
         self.slots.lock().unsure = true;
     }
 
+    pub fn is_in_doubt(&self) -> bool {
+        self.slots.lock().unsure
+    }
+
     /// Turns a lease into a commit, once.
     pub fn accept(&self, id: &str, revision: Revision) -> Result<Grant, Status> {
         let mut slots = self.slots.lock();
@@ -260,7 +264,7 @@ pub async fn lease(leader: &Arc<Leader>, scheduler: &str) -> (LeaseWorkResponse,
     let grant = loop {
         leader.mirror.wait_until(|freshness| freshness.is_live()).await;
         let rung = board.bell.notified();
-        if board.slots.lock().unsure {
+        if board.is_in_doubt() {
             let _no_commit = board.committing.lock().await;
             // A write that is still under way in the API server gets a moment to land.
             sleep(SOON).await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::json;
 use tenon_model::conditions::{DRAINED, INSTANCE_TERMINATING, VOLUMES_DETACHED};
-use tenon_model::{Key, Node, NodeClaim, Object, Status, Taint, duration, keys};
+use tenon_model::{Key, Kind, Node, NodeClaim, Object, Status, Taint, duration, keys};
 use tenon_proto::provider::v1::{DeleteInstanceRequest, GetInstanceRequest, InstanceRef};
 
 use super::drain::{self, Progress};
@@ -42,8 +42,15 @@ pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, t
     let mut edit = Edit::new(conditions, claim.generation);
 
     let mut node = leader.mirror.read().node_of(&claim);
-    if node.is_none() && !claim.status.node_name.is_empty() && !conditions.is_true(INSTANCE_TERMINATING) {
-        leader.nodes.refresh(&claim.status.node_name.as_str().into()).await?;
+    if node.is_none() && claim.is_launched() && !conditions.is_true(INSTANCE_TERMINATING) {
+        // Until the claim names its Node, any that cannot be read may be it, and may run pods.
+        let names: Vec<_> = match claim.status.node_name.as_str() {
+            "" => leader.mirror.read().never_read(Kind::Node).cloned().collect(),
+            name => vec![name.into()],
+        };
+        for name in names {
+            leader.nodes.refresh(&name).await?;
+        }
         node = leader.mirror.read().node_of(&claim);
     }
     if let Some(node) = node.filter(|_| !conditions.is_true(INSTANCE_TERMINATING)) {

@@ -124,10 +124,19 @@ impl State {
         self.cluster.unreadable.values().filter(move |object| object.kind == kind).map(|object| &object.key)
     }
 
+    /// Those of the unreadable objects of which the mirror has no earlier version either.
+    pub fn never_read(&self, kind: Kind) -> impl Iterator<Item = &Key> {
+        self.unreadable(kind).filter(move |key| self.cluster.get(kind, key).is_none())
+    }
+
+    pub fn why_unreadable(&self, kind: Kind, key: &str) -> Option<&str> {
+        self.cluster.unreadable.get(&Unreadable::key_for(&kind.to_string(), key)).map(|object| object.error.as_str())
+    }
+
     /// The resource version of `object`, unless the mirror has moved on from it.
     pub fn version_of(&self, object: &Object) -> Option<u64> {
         let (kind, key) = (object.kind(), object.key());
-        let readable = !self.unreadable(kind).any(|other| *other == key);
+        let readable = self.why_unreadable(kind, &key).is_none();
         let current = readable && self.cluster.get(kind, &key).as_ref() == Some(object);
         self.versions.get(&(kind, key)).filter(|_| current).map(|version| version.number)
     }

@@ -110,7 +110,7 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
         }
     }
 
-    /// Reads one object, uncached.
+    /// Reads one object, uncached. Fails if it is unreadable, since the mirror then has an old version of it or none.
     pub async fn refresh(&self, key: &Key) -> Result<()> {
         let (request, name) = self.address(key);
         match self.send("reading", key, request.get(name, &GetParams::default())).await {
@@ -121,7 +121,10 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
             }
             Err(error) => return Err(error),
         }
-        Ok(())
+        match self.mirror.read().why_unreadable(self.kind, key) {
+            Some(error) => Err(Error::Other(format!("cannot read {}: {error}", self.describe(key)))),
+            None => Ok(()),
+        }
     }
 
     pub async fn create(&self, key: &Key, object: &Value) -> Result<()> {
