@@ -3,10 +3,12 @@
 pub mod kubelets;
 pub mod objects;
 pub mod proxy;
+pub mod rendered;
 mod services;
+pub mod tools;
 mod view;
 mod world;
 
 pub use services::{Cloud, Role, Services};
 pub use view::{Change, Json, View};
-pub use world::{Setup, World};
+pub use world::{PATIENCE, Setup, World};

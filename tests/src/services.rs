@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use kube::Client;
 use serde_json::Value;
+use tenon::control_plane::ControlPlane;
 use tenon::free_port;
 use tenon::process::Process;
 use tenon_proto::provider::v1::provider_service_client::ProviderServiceClient;
@@ -14,6 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::Setup;
+use crate::rendered::Rendered;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -56,6 +59,7 @@ pub struct Services {
     /// The address at which the other services look for the KWOK provider, if something stands in between.
     pub provider_override: Option<String>,
     replicas: Vec<Replica>,
+    pub(crate) rendered: Option<Rendered>,
 }
 
 impl Services {
@@ -79,7 +83,20 @@ impl Services {
             kubeconfig: kubeconfig.to_owned(),
             cluster_state_kubeconfig: kubeconfig.to_owned(),
             provider_override: None,
+            rendered: None,
         }
+    }
+
+    pub(crate) async fn install_chart(&mut self, plane: &ControlPlane, client: &Client) {
+        let Some(chart) = self.setup.chart.clone() else { return };
+        let rendered = Rendered::install(chart, &self.setup, plane, client).await;
+        self.cluster_state_kubeconfig = rendered.kubeconfig("tenon-cluster-state");
+        self.kubeconfig = rendered.kubeconfig("tenon-provider-kwok");
+        self.rendered = Some(rendered);
+    }
+
+    pub fn rendered(&self) -> &Rendered {
+        self.rendered.as_ref().expect("the setup has no chart")
     }
 
     /// Starts every replica that is not running.
@@ -101,33 +118,31 @@ impl Services {
     fn command(&self, replica: &Replica) -> Command {
         let cloud = self.setup.clouds.iter().find(|cloud| replica.role == Role::Cloud(cloud.name));
         let mut command = Command::new(cloud.map_or(Path::new(self.setup.program), |cloud| &cloud.program));
-        let replicas_of = |role| {
-            let between = self.provider_override.clone().filter(|_| role == Role::Provider);
-            between.unwrap_or_else(|| self.addresses(role).join(","))
-        };
-        let providers = self.providers().map(replicas_of).collect::<Vec<_>>().join(" ");
+        command.env_clear();
+        let deployed = self.deployed(replica.role);
         match replica.role {
             Role::ClusterState => command
-                .args(["serve", "cluster-state", "--provider", &providers, "--kubeconfig"])
+                .args(["serve", "cluster-state", "--kubeconfig"])
                 .arg(&self.cluster_state_kubeconfig)
                 .args(&self.setup.cluster_state_flags),
-            Role::Scheduler => command.args([
-                "serve",
-                "scheduler",
-                "--provider",
-                &providers,
-                "--cluster-state",
-                &self.addresses(Role::ClusterState).join(","),
-            ]),
+            Role::Scheduler => command.args(["serve", "scheduler"]),
             Role::Provider => command
                 .args(["serve", "provider-kwok", "--kubeconfig"])
                 .arg(&self.kubeconfig)
                 .arg("--instance-types")
                 .arg(self.dir.join("instance-types.json")),
-            Role::Cloud(_) => command.args(cloud.iter().flat_map(|cloud| &cloud.args)),
+            Role::Cloud(_) => {
+                let mut args = cloud.map(|cloud| cloud.args.clone()).unwrap_or_default();
+                // It has its ServiceAccount's instead.
+                if let Some(at) = args.iter().position(|arg| arg == "--kubeconfig").filter(|_| deployed.is_some()) {
+                    args.drain(at..at + 2);
+                }
+                command.args(args)
+            }
         };
+        self.introduce(replica.role, &mut command);
         command.args(["--listen", &replica.address, "--metrics-listen", &replica.metrics, "--log-format", "text"]);
-        command.env_clear().envs(self.setup.env.iter().cloned());
+        command.envs(self.setup.env.iter().cloned());
         command.envs(cloud.iter().flat_map(|cloud| cloud.env.iter().cloned()));
         command
     }
@@ -137,7 +152,40 @@ impl Services {
         kwok.into_iter().chain(self.setup.clouds.iter().map(|cloud| Role::Cloud(cloud.name)))
     }
 
+    /// The chart, if there is one and it has a Deployment for this role.
+    fn deployed(&self, role: Role) -> Option<&Rendered> {
+        self.rendered.as_ref().filter(|rendered| rendered.deploys(role))
+    }
+
+    /// Tells a service where the others are.
+    fn introduce(&self, role: Role, command: &mut Command) {
+        let between = |role| self.provider_override.as_deref().filter(|_| role == Role::Provider);
+        let replicas_of =
+            |role| between(role).map_or_else(|| self.listeners(role), |all| all.split(',').map(Into::into).collect());
+        if let Some(rendered) = self.deployed(role) {
+            let services = self.providers().chain([Role::ClusterState]).map(|role| {
+                rendered.service(role, replicas_of(role), between(role).is_some() || !rendered.deploys(role))
+            });
+            rendered.configure(command, &rendered.name_of(role), &services.collect::<Vec<_>>());
+        } else if matches!(role, Role::ClusterState | Role::Scheduler) {
+            let providers: Vec<_> = self.providers().map(|role| replicas_of(role).join(",")).collect();
+            command
+                .env("PROVIDERS", providers.join(" "))
+                .env("CLUSTER_STATE", replicas_of(Role::ClusterState).join(","));
+        }
+    }
+
+    /// Where a test can call each replica, in plain text.
     pub fn addresses(&self, role: Role) -> Vec<String> {
+        let listeners = self.listeners(role);
+        match self.deployed(role) {
+            Some(rendered) => listeners.into_iter().map(|listener| rendered.tunnel(role, listener)).collect(),
+            None => listeners,
+        }
+    }
+
+    /// Where each replica itself listens.
+    pub fn listeners(&self, role: Role) -> Vec<String> {
         self.replicas.iter().filter(|replica| replica.role == role).map(|replica| replica.address.clone()).collect()
     }
 

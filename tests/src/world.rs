@@ -17,10 +17,11 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::proxy::Proxy;
+use crate::rendered::Chart;
 use crate::{Cloud, Json, Services, View, objects};
 
 /// Only a broken test waits this long, however busy the machine.
-const PATIENCE: Duration = Duration::from_secs(240);
+pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Each kind that tests name: its group, its version and whether it is namespaced.
 const KINDS: [(&str, &str, &str, bool); 17] = [
@@ -61,6 +62,8 @@ pub struct Setup {
     /// Installed before Tenon's own, which then fill the gaps.
     pub crds: Vec<Value>,
     pub control_plane: Options,
+    /// Run the services as this chart would.
+    pub chart: Option<Chart>,
 }
 
 impl Setup {
@@ -77,6 +80,7 @@ impl Setup {
             env: vec![],
             crds: vec![],
             control_plane: Options::default(),
+            chart: Chart::from_environment(),
         }
     }
 
@@ -90,6 +94,10 @@ impl Setup {
     /// As [`Self::start`], with a proxy between cluster-state and the API server.
     pub async fn start_behind_proxy(self) -> (World, Proxy) {
         let mut world = self.prepare().await;
+        if world.services.rendered.is_some() {
+            // The proxy calls the API server as the autoscaler, who should have cluster-state's rights and no more.
+            std::fs::copy(&world.services.cluster_state_kubeconfig, world.plane.autoscaler_kubeconfig()).unwrap();
+        }
         let proxy = Proxy::start(&world.plane).await;
         world.services.cluster_state_kubeconfig = proxy.kubeconfig().to_owned();
         world.services.start();
@@ -114,6 +122,7 @@ impl Setup {
         };
         world.apply(crds).await;
         tenon::install_missing_crds(&world.client).await.unwrap();
+        world.services.install_chart(&world.plane, &world.client).await;
         for (kind, ..) in &KINDS[..WATCHED] {
             world.watch(kind).await;
         }

@@ -3,6 +3,7 @@
 mod agreement;
 mod consolidation;
 mod crds;
+mod deploy;
 mod failures;
 mod provider;
 mod replacement;

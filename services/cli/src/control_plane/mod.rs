@@ -15,7 +15,7 @@ use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
 use self::credentials::{ADMIN, AUTOSCALER, Credentials};
-pub use self::programs::{Programs, cache_dir};
+pub use self::programs::{Programs, cache_dir, on_path};
 use self::scratch::Scratch;
 pub use crate::crds::install_missing_crds;
 pub use crate::ports::free_port;
@@ -32,7 +32,7 @@ pub struct Options {
     /// Starts faster, but workloads get no pods and nothing is garbage-collected. The admission plugins that
     /// wait on a controller (service accounts, the not-ready taint, volume protection) are turned off with it.
     pub without_controller_manager: bool,
-    /// Record each write by the user `autoscaler` in [`ControlPlane::audit_log`].
+    /// Record each write by the user `autoscaler`, or by a ServiceAccount, in [`ControlPlane::audit_log`].
     pub audit: bool,
 }
 
@@ -166,12 +166,15 @@ impl ControlPlane {
             args.push("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection");
         }
         if options.audit {
-            let writes = json!({"level": "Metadata", "users": [AUTOSCALER], "verbs": ["create", "update", "patch", "delete", "deletecollection"]});
+            let verbs = ["create", "update", "patch", "delete", "deletecollection"];
+            let writes = json!({"level": "Metadata", "users": [AUTOSCALER], "verbs": verbs});
+            let certificates = json!({"level": "None", "resources": [{"group": "", "resources": ["secrets"]}]});
+            let accounts = json!({"level": "Metadata", "userGroups": ["system:serviceaccounts"], "verbs": verbs});
             let policy = json!({
                 "apiVersion": "audit.k8s.io/v1",
                 "kind": "Policy",
                 "omitStages": ["RequestReceived"],
-                "rules": [writes, {"level": "None"}],
+                "rules": [writes, certificates, accounts, {"level": "None"}],
             });
             self.write("audit-policy.json", &policy)?;
             args.extend(["--audit-policy-file=audit-policy.json", &audit_log, "--audit-log-maxsize=2000"]);

@@ -63,7 +63,7 @@ impl Programs {
     }
 }
 
-pub(super) fn on_path(name: &str) -> Option<PathBuf> {
+pub fn on_path(name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).find_map(|dir| executable(dir.join(name)))
 }
 

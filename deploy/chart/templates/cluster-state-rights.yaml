@@ -1,0 +1,51 @@
+{{- define "tenon.clusterState.read" }}
+- {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+- {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
+# What a new machine is told about the cluster.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
+- {apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get]}
+{{- end }}
+
+{{- define "tenon.clusterState.write" }}
+- {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [create, patch, delete]}
+- {apiGroups: [karpenter.sh], resources: [nodeclaims/status, nodepools, nodepools/status], verbs: [patch]}
+# Some clusters ask this of whoever sets an owner reference that blocks deletion.
+- {apiGroups: [karpenter.sh], resources: [nodeclaims/finalizers, nodepools/finalizers], verbs: [update]}
+- {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}
+- {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+# For the end of a node's terminationGracePeriod.
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+{{- if .Values.steering }}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+{{- end }}
+{{- if .Values.surge }}
+- {apiGroups: [""], resources: [pods], verbs: [patch]}
+{{- end }}
+{{- end }}
+
+{{- define "tenon.clusterState.lease" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote .Values.lease.name }}], verbs: [get, update]}
+# What `tenon explain` and `tenon history` read.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames:
+    - tenon-pod-reasons
+    - tenon-node-reasons
+    {{- range until 16 }}
+    - tenon-history-{{ . }}
+    {{- end }}
+  verbs: [get, create, patch]
+{{- end }}
+
+{{- include "tenon.rights" (dict "root" . "name" "cluster-state-read" "service" "cluster-state" "rules" (include "tenon.clusterState.read" .)) }}
+{{- include "tenon.rights" (dict "root" . "name" "cluster-state-write" "service" "cluster-state" "writes" true "rules" (include "tenon.clusterState.write" .)) }}
+{{- include "tenon.rights" (dict "root" . "name" "cluster-state-lease" "service" "cluster-state" "writes" true "namespace" .Values.lease.namespace "rules" (include "tenon.clusterState.lease" .)) }}
+{{- range .Values.externalProviders }}
+{{- include "tenon.nodeClassRights" (dict "root" $ "name" .service "group" .group "resource" .resource) }}
+{{- end }}

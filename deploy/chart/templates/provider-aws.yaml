@@ -1,0 +1,3 @@
+{{- if has "aws" .Values.providers }}
+{{- include "tenon.provider" (dict "root" . "name" "aws" "port" 7403 "group" "karpenter.k8s.aws" "resource" "ec2nodeclasses") }}
+{{- end }}

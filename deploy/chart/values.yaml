@@ -1,0 +1,114 @@
+# Any of kwok, aws and azure.
+providers: [kwok]
+
+# Providers that you deploy yourself, in this namespace. See docs/security.md for what each needs.
+#   - {service: my-provider, group: example.com, resource: mynodeclasses}
+externalProviders: []
+
+# Each image is REGISTRY/tenon-SERVICE:TAG. None is published: build them from deploy/Dockerfile.
+image:
+  registry: localhost
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Karpenter's own Lease, so that the two never act at once. Its namespace is the one that Karpenter runs in.
+lease:
+  name: karpenter-leader-election
+  namespace: kube-system
+
+# Report what Tenon would do, with no right to do it.
+shadow: false
+# Guide kube-scheduler to the planned placement. This takes the right to patch pods' status.
+steering: true
+# Let tenon.dev/surge start a pod's successor before evicting it. This takes the right to patch pods.
+surge: false
+
+tls:
+  # selfIssued: tenon-certificates issues and renews the certificates.
+  # certManager: cert-manager does, from an authority of Tenon's own or from issuerRef.
+  # provided: you keep the Secrets.
+  # plaintext: no TLS and no identities.
+  mode: selfIssued
+  issuerRef: {}
+
+networkPolicy:
+  enabled: true
+  # Who may scrape metrics, as NetworkPolicy peers. Empty means anyone.
+  metricsFrom: []
+
+# Keeps Tenon's requests, and above all its Lease, out of the API server's queue for ordinary workloads.
+flowSchemas: true
+
+tracing:
+  # An OTLP collector. With dnsPolicy Default, names of cluster Services do not resolve.
+  endpoint: ""
+
+# For every pod. A service's own section may override any of these.
+pods:
+  # Cluster DNS may be among the pods that wait for a node.
+  dnsPolicy: Default
+  priorityClassName: system-cluster-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - {key: CriticalAddonsOnly, operator: Exists}
+  # Off the nodes that Tenon manages: it could not replace the one that it died with.
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions:
+              - {key: karpenter.sh/nodepool, operator: DoesNotExist}
+  labels: {}
+  annotations: {}
+  serviceAccountAnnotations: {}
+  extraArgs: []
+  # By name. A value is a scalar, or a map that becomes valueFrom.
+  env: {}
+  envFrom: []
+  volumes: []
+  volumeMounts: []
+
+clusterState:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
+scheduler:
+  # The fewest, if it autoscales.
+  replicas: 2
+  autoscaling: {enabled: true, maxReplicas: 4, cpuPercent: 80}
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
+certificates:
+  replicas: 1
+  resources:
+    requests: {cpu: 5m, memory: 32Mi}
+    limits: {memory: 128Mi}
+
+kwok:
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
+aws:
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
+azure:
+  replicas: 2
+  labels:
+    azure.workload.identity/use: "true"
+  # Find a live bootstrap token. This takes the right to list every Secret in kube-system.
+  readBootstrapTokens: false
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 1Gi}
