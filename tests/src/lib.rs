@@ -4,8 +4,10 @@ pub mod kubelets;
 pub mod objects;
 pub mod provider_proxy;
 pub mod proxy;
+pub mod rendered;
 mod services;
 pub mod tenant;
+pub mod tools;
 mod view;
 mod world;
 

@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::proxy::Proxy;
+use crate::rendered::Chart;
 use crate::{Cloud, Json, Services, View, objects};
 
 /// Only a broken test waits this long, however busy the machine.
@@ -61,6 +62,8 @@ pub struct Setup {
     /// Installed before Tenon's own, which then fill the gaps.
     pub crds: Vec<Value>,
     pub control_plane: Options,
+    /// Run the services as this chart would.
+    pub chart: Option<Chart>,
 }
 
 impl Setup {
@@ -78,6 +81,7 @@ impl Setup {
             env: vec![],
             crds: vec![],
             control_plane: Options::default(),
+            chart: Chart::from_environment(),
         }
     }
 
@@ -91,6 +95,10 @@ impl Setup {
     /// As [`Self::start`], with a proxy between cluster-state and the API server.
     pub async fn start_behind_proxy(self) -> (World, Proxy) {
         let mut world = self.prepare().await;
+        if world.services.rendered.is_some() {
+            // The proxy calls the API server as the autoscaler, who should have cluster-state's rights and no more.
+            std::fs::copy(&world.services.cluster_state_kubeconfig, world.plane.autoscaler_kubeconfig()).unwrap();
+        }
         let proxy = Proxy::start(&world.plane).await;
         world.services.cluster_state_kubeconfig = proxy.kubeconfig().to_owned();
         world.services.start();
@@ -108,6 +116,7 @@ impl Setup {
         let mut world = World::new(Arc::new(plane), services, watcher::Config::default()).await;
         world.apply(crds).await;
         tenon::install_missing_crds(&world.client).await.unwrap();
+        world.services.install_chart(&world.plane, &world.client).await;
         world.watch_afresh().await;
         world
     }
