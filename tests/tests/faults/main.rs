@@ -10,6 +10,7 @@ mod run;
 mod scenario;
 mod storm;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -50,14 +51,13 @@ fn the_default_seeds_cover_every_fault_and_change() {
     assert!(CHANGES.iter().all(|change| plans.iter().any(|plan| plan.change == *change)));
 }
 
-/// Runs that starve each other lose their Leases and get nothing done. So the next begins only once the API server has
-/// been prompt for a while, or has had a minute to be.
-async fn until_there_is_time(client: &kube::Client) {
-    const PROBES: u32 = 6;
+/// Runs that starve each other lose their Leases and get nothing done. So another begins only once the API server has
+/// been prompt for a while.
+async fn admit(client: &kube::Client, running: &Cell<usize>) {
+    const PROBES: u32 = 8;
     const PAUSE: Duration = Duration::from_millis(300);
-    const PROMPT: Duration = Duration::from_millis(120);
-    let began = Instant::now();
-    while began.elapsed() < Duration::from_secs(60) {
+    const PROMPT: Duration = Duration::from_millis(80);
+    while running.get() > 0 {
         let round = Instant::now();
         for _ in 0..PROBES {
             client.apiserver_version().await.unwrap();
@@ -67,6 +67,7 @@ async fn until_there_is_time(client: &kube::Client) {
             break;
         }
     }
+    running.set(running.get() + 1);
 }
 
 async fn run_all(plans: Vec<Plan>, at_once: usize) {
@@ -75,10 +76,12 @@ async fn run_all(plans: Vec<Plan>, at_once: usize) {
     }
     let plane = shared_plane().await;
     let client = KubeArgs::for_file(plane.kubeconfig()).client().await.unwrap();
-    let admitted = futures::stream::iter(&plans).then(|plan| until_there_is_time(&client).map(move |()| plan));
+    let running = Cell::new(0);
+    let admitted = futures::stream::iter(&plans).then(|plan| admit(&client, &running).map(move |()| plan));
     let mut outcomes = pin!(admitted.map(|plan| run::run(&plane, plan)).buffer_unordered(at_once));
     let (mut failed, mut counts, mut crashed_after) = (vec![], BTreeMap::<_, (usize, usize)>::new(), BTreeSet::new());
     while let Some(outcome) = outcomes.next().await {
+        running.set(running.get() - 1);
         println!("{outcome}");
         failed.extend((!outcome.passed).then_some(outcome.plan.seed));
         for (fault, hits) in outcome.hits {

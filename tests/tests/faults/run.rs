@@ -188,7 +188,11 @@ impl Run<'_> {
             }
             Fault::ApiServerRestart => {
                 raging.storm.lock().refuse_writes = true;
-                self.world().plane.restart_api_server().await.unwrap();
+                // It ends itself if it is starved while it starts, and a kubelet would start it again.
+                for attempts_left in (0..3).rev() {
+                    let Err(error) = self.world().plane.restart_api_server().await else { break };
+                    assert!(attempts_left > 0, "{error:#}");
+                }
                 self.tenant.world.watch_afresh().await;
                 raging.storm.lock().refuse_writes = false;
             }
