@@ -16,6 +16,7 @@ messages! {
     InstanceType => pb::InstanceType { name labels capacity allocatable attach_limits offerings }
     Offering => pb::Offering { labels price available reservation }
     Reservation => pb::Reservation { id remaining }
+    Shortage => pb::Shortage { scope message }
 }
 
 impl Convert<BTreeMap<String, pb::LabelValues>> for BTreeMap<String, Vec<String>> {

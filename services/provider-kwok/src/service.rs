@@ -133,7 +133,7 @@ impl ProviderService for Provider {
                 Some(pb::Price { remaining, available: remaining > 0, ..*terms })
             })
             .collect();
-        Ok(Response::new(pb::GetPricesResponse { revision: revision(&prices), prices }))
+        Ok(Response::new(pb::GetPricesResponse { revision: revision(&prices), prices, shortages: vec![] }))
     }
 
     async fn create_instance(&self, request: Request<pb::CreateInstanceRequest>) -> Reply<pb::CreateInstanceResponse> {

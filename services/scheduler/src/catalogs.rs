@@ -157,6 +157,7 @@ impl Fetched {
                 instance_types: checked(Convert::from_wire(reply.instance_types).context("instance_types")?)?,
                 well_known_labels: handshake.well_known_labels.clone(),
                 label_aliases: handshake.label_aliases.clone(),
+                shortages: vec![],
             });
             *self = Self { revision: reply.revision, priced: base.clone(), base, prices_revision: String::new() };
         }
@@ -172,7 +173,10 @@ impl Fetched {
                 .map_err(|status| anyhow::anyhow!("prices: {}", status.message()))?
                 .into_inner();
             if reply.revision != self.prices_revision || reply.revision.is_empty() {
-                self.priced = Arc::new(with_prices(&self.base, &reply.prices)?);
+                self.priced = Arc::new(Catalog {
+                    shortages: Convert::from_wire(reply.shortages).context("shortages")?,
+                    ..with_prices(&self.base, &reply.prices)?
+                });
                 self.prices_revision = reply.revision;
             }
         }

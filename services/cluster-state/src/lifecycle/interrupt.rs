@@ -8,7 +8,7 @@ use serde_json::json;
 use tenon_model::{Object, keys};
 use tenon_proto::provider::v1::{AcknowledgeEventRequest, Capability, Event, EventKind, WatchEventsRequest};
 
-use super::{delete, launch};
+use super::{delete, launch, warn_pods};
 use crate::conditions::{self, as_reason};
 use crate::error::{Error, Result, retry_stale};
 use crate::leader::{Leader, close};
@@ -65,6 +65,10 @@ async fn record(leader: &Leader, provider: &Provider, event: &Event) -> Result<(
     let failure = event.failure.clone().unwrap_or_default();
     let reason = as_reason(&event.reason, "Interrupted");
     match event.kind() {
+        EventKind::Notice if !claim.is_initialized() && claim.deleted.is_none() => {
+            leader.events.warning(claim.as_ref(), &reason, &event.message);
+            warn_pods(leader, &claim, &reason, &event.message);
+        }
         EventKind::Unspecified | EventKind::Notice => leader.events.normal(claim.as_ref(), &reason, &event.message),
         EventKind::LaunchFailed if claim.deleted.is_none() => drop(launch::give_up(leader, &claim, &failure).await?),
         EventKind::LaunchFailed => {}

@@ -16,6 +16,15 @@ pub struct Catalog {
     pub well_known_labels: Vec<String>,
     /// Other names for label keys, such as a CSI driver's zone key, each with the key that it stands for.
     pub label_aliases: Labels,
+    pub shortages: Vec<Shortage>,
+}
+
+/// A provider's reason that some offerings are unavailable, such as a quota that is used up.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Shortage {
+    /// Conditions on the labels of a type and its offering.
+    pub scope: Vec<Requirement>,
+    pub message: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

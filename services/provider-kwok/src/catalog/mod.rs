@@ -112,6 +112,7 @@ fn catalog(instance_types: Vec<InstanceType>) -> Catalog {
         .filter(|key| !keys::WELL_KNOWN.contains(key))
         .collect();
     Catalog {
+        shortages: vec![],
         well_known_labels: own.into_iter().map(Into::into).collect(),
         instance_types,
         label_aliases: BTreeMap::new(),

@@ -229,9 +229,15 @@ impl<'i> Inquiry<'i> {
             closure.applies_to(&self.pool.source.spec.node_class, input.now)
                 && self.offers.iter().any(|(_, offer, _)| closure.covers(&types[offer.kind], offer.source))
         });
-        let said = closures.min_by_key(|closure| closure.until).map_or_else(String::new, |closure| {
-            format!(" (the cloud said \"{}\"; next try at {:.0})", closure.message, closure.until)
+        let closure = closures
+            .min_by_key(|closure| closure.until)
+            .map(|closure| format!(" (the cloud said \"{}\"; next try at {:.0})", closure.message, closure.until));
+        let shortages = self.pool.catalog.shortages.iter().map(|shortage| {
+            let covers = |offer: &Offer| types[offer.kind].can_meet(offer.source, &shortage.scope, |_| true);
+            (self.offers.iter().filter(|(_, offer, _)| covers(offer)).count(), shortage)
         });
+        let widest = shortages.filter(|(covered, _)| *covered > 0).max_by_key(|(covered, _)| *covered);
+        let said = closure.or(widest.map(|(_, shortage)| format!(" ({})", shortage.message))).unwrap_or_default();
         format!("every offering of pool {} that suits it is unavailable{said}", self.name)
     }
 

@@ -158,6 +158,21 @@ fn a_closure_diverts_launches_and_is_quoted() {
 }
 
 #[test]
+fn the_shortage_that_covers_most_is_quoted() {
+    let mut sold_out = types();
+    sold_out.iter_mut().flat_map(|kind| &mut kind.offerings).for_each(|offering| offering.available = false);
+    let mut scenario = Scenario::new(sold_out, [pool("default")]);
+    let shortage =
+        |names, message: &str| Shortage { scope: vec![one_of(keys::INSTANCE_TYPE, names)], message: message.into() };
+    for catalog in scenario.catalogs.values_mut() {
+        std::sync::Arc::make_mut(catalog).shortages =
+            vec![shortage(&["S"], "few"), shortage(&["S", "M", "L"], "no quota"), shortage(&["XL"], "other")];
+    }
+    scenario.add_pods("web", 1, shape("web", 1000, 64));
+    assert_eq!(refusal(&solve(&scenario)).1, "every offering of pool default that suits it is unavailable (no quota)");
+}
+
+#[test]
 fn the_reason_names_the_rule_for_each_pool() {
     let (mut tainted, mut zonal, mut foreign) = (pool("tainted"), pool("zonal"), pool("foreign"));
     tainted.spec.taints.push(Taint::new("gpu", Effect::NoSchedule));
