@@ -1,0 +1,3 @@
+fn main() -> anyhow::Result<()> {
+    tenon_provider_azure::main()
+}
