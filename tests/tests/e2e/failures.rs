@@ -40,19 +40,21 @@ async fn sold_out_spot_falls_back_and_a_quota_is_named_on_the_pods() {
 
 #[tokio::test]
 async fn a_broken_preferred_pool_falls_back() {
-    let world = Setup { cluster_state_flags: vec!["--registration-timeout=4s"], ..setup() }.start().await;
+    let world = Setup { cluster_state_flags: vec!["--registration-timeout=8s"], ..setup() }.start().await;
     let weighing = |weight: u32, team: &str| {
         merged(never_consolidates(), json!({"weight": weight, "template": {"metadata": {"labels": {team: "yes"}}}}))
     };
     world.add_pool("erring", weighing(100, "a"), &[("fault-create-error", "the cloud is on fire")]).await;
     world.add_pool("silent", weighing(100, "b"), &[("fault-never-joins", "true")]).await;
-    world.add_pool("second", merged(weighing(10, "a"), weighing(10, "b")), &[]).await;
+    // One each: on a shared node, one pod could follow the other before its own pool has failed twice.
+    world.add_pool("second-a", weighing(10, "a"), &[]).await;
+    world.add_pool("second-b", weighing(10, "b"), &[]).await;
     world
         .apply(["a", "b"].map(|team| deployment(team, 1, "2", &[json!({"spec": {"nodeSelector": {team: "yes"}}})])))
         .await;
 
     world.until("both run", |view| view.ready("a") + view.ready("b") == 2).await;
-    world.check("on the second pool", |view| pool_of(view, "a") == "second" && pool_of(view, "b") == "second");
+    world.check("on the second pools", |view| pool_of(view, "a") == "second-a" && pool_of(view, "b") == "second-b");
     world
         .until("pods and pools say why", |view| {
             view.has_event("Pod", "LaunchFailed", "the cloud is on fire")
