@@ -67,6 +67,15 @@ async fn a_dear_node_is_split_into_cheap_ones() {
     world.check("no pod waited and no node was wasted", |view| {
         !was_ever_unschedulable(view, start) && view.ever("Node") == 3
     });
+
+    // Long enough that the next pod cannot be an evicted one's successor.
+    world.throughout(Duration::from_secs(12), "it has settled", View::is_steady).await;
+    world.scale("train", 3).await;
+    world
+        .until("the pool remembers that it grew back", |view| {
+            !view.get("NodePool", "default").annotation(keys::RECENT_REBOUNDS).is_empty()
+        })
+        .await;
 }
 
 #[tokio::test]

@@ -7,12 +7,13 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::json;
 use tenon_model::conditions::DISRUPTION_REASON;
-use tenon_model::{Key, Move, NodeClaim, Object, Reason, Status, Taint, keys};
+use tenon_model::{Key, Move, NodeClaim, NodePool, Object, Reason, Status, Taint, keys};
 use tenon_proto::cluster::v1::SubmitPlanResponse;
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::record::metric_label;
+use super::regret::REBOUND_WINDOW;
 use super::{Record, evacuees, is_forceful, roll_back};
 use crate::conditions::{self, Edit};
 use crate::error::{Error, Result, retry_stale};
@@ -78,6 +79,10 @@ pub async fn begin(leader: &Leader, moves: &[Move], outcome: &mut SubmitPlanResp
     let mut memory = leader.moves.memory.lock();
     memory.preparing.clear();
     memory.last_begun = Some(Instant::now());
+    memory.consolidated.retain(|_, time| time.elapsed() < REBOUND_WINDOW);
+    let consolidations = admitted.iter().filter(|it| it.plan.reason == Reason::Underutilized);
+    let pools = consolidations.flat_map(|it| &it.claims).filter_map(|claim| claim.pool());
+    memory.consolidated.extend(pools.map(|pool| (pool.into(), Instant::now())));
     ids.iter().for_each(|id| leader.move_actors.wake(id));
 }
 
@@ -163,18 +168,30 @@ pub(super) fn is_marked(state: &State, claim: &NodeClaim) -> bool {
 
 async fn count_against_hourly_caps(leader: &Leader, by_pool: &BTreeMap<Key, usize>) -> Result<()> {
     for (name, count) in by_pool {
-        retry_stale(|| async {
-            let now = Timestamp::now();
-            let pool = leader.mirror.read().cluster.pools.get(name).cloned();
-            let Some(pool) = pool.filter(|pool| pool.hourly_allowance(now).is_some()) else { return Ok(()) };
-            let times = pool.recent_disruptions(now).chain(std::iter::repeat_n(now, *count));
-            let times: Vec<_> = times.map(|time| time.as_second().to_string()).collect();
-            let patch = json!({"metadata": {"annotations": {keys::RECENT_DISRUPTIONS: times.join(",")}}});
-            leader.pools.patch(&Object::NodePool(pool), Guard::Unchanged, patch).await
+        record_times(leader, name, keys::RECENT_DISRUPTIONS, |pool, now| {
+            pool.hourly_allowance(now)?;
+            Some(pool.recent_disruptions(now).chain(std::iter::repeat_n(now, *count)).collect())
         })
         .await?;
     }
     Ok(())
+}
+
+/// Writes a list of times to an annotation of a pool, if `times` gives one.
+pub(super) async fn record_times(
+    leader: &Leader,
+    pool: &Key,
+    key: &str,
+    times: impl Fn(&NodePool, Timestamp) -> Option<Vec<Timestamp>>,
+) -> Result<()> {
+    retry_stale(|| async {
+        let Some(pool) = leader.mirror.read().cluster.pools.get(pool).cloned() else { return Ok(()) };
+        let Some(times) = times(&pool, Timestamp::now()) else { return Ok(()) };
+        let times: Vec<_> = times.iter().map(|time| time.as_second().to_string()).collect();
+        let patch = json!({"metadata": {"annotations": {key: times.join(",")}}});
+        leader.pools.patch(&Object::NodePool(pool), Guard::Unchanged, patch).await
+    })
+    .await
 }
 
 async fn start(leader: &Leader, admitted: &Admitted<'_>, id: &Key) -> Result<()> {

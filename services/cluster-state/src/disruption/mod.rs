@@ -12,6 +12,7 @@ mod begin;
 mod drift;
 mod evacuate;
 mod record;
+mod regret;
 mod replicas;
 mod surge;
 mod upkeep;
@@ -26,9 +27,10 @@ pub use evacuate::evacuate;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 pub use record::Record;
+pub use regret::record_rebounds;
 use serde_json::{Value, json};
 pub use surge::step as step_released;
-use tenon_model::{Key, Launch, NodeClaim, Object, Pod, Reason, duration, keys};
+use tenon_model::{Key, NodeClaim, Object, Pod, Reason, duration, keys};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::Instrument;
@@ -69,6 +71,8 @@ struct Memory {
     failed: HashMap<Key, String>,
     /// When each workload last lost a pod to a move, and whether that was to save money.
     evicted: HashMap<replicas::Workload, (Instant, bool)>,
+    /// When each pool last began a consolidation.
+    consolidated: HashMap<Key, Instant>,
 }
 
 impl Moves {
@@ -79,16 +83,6 @@ impl Moves {
     /// A claim has been initialised, and may be a replacement.
     pub fn wake_waiting(&self, leader: &Leader) {
         leader.mirror.read().moves().for_each(|id| leader.move_actors.wake(id));
-    }
-
-    /// Whether a launch buys back what a consolidation has just removed.
-    pub fn is_undone_by(&self, state: &State, launch: &Launch) -> bool {
-        let memory = self.memory.lock();
-        let mut workloads =
-            launch.pods.iter().filter_map(|pod| replicas::Workload::of(state.cluster.pods.get(&pod.key)?));
-        workloads.any(|workload| {
-            memory.evicted.get(&workload).is_some_and(|(time, to_save)| *to_save && time.elapsed() < UNDO_WINDOW)
-        })
     }
 }
 

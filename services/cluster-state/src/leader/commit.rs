@@ -1,6 +1,6 @@
 //! Checks a plan against the newest state, and writes what still holds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -66,7 +66,7 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
 }
 
 async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome: &mut SubmitPlanResponse) {
-    let mut drafts = vec![];
+    let (mut drafts, mut rebounding) = (vec![], BTreeSet::new());
     {
         let state = leader.mirror.read();
         let mut ledger = Ledger::default();
@@ -77,6 +77,7 @@ async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome:
             match checked {
                 Ok(mut draft) => {
                     draft.undoes_move = leader.moves.is_undone_by(&state, launch);
+                    rebounding.extend(leader.moves.is_rebound(&state, launch).then(|| launch.pool.clone()));
                     drafts.push(draft);
                 }
                 Err(why) => outcome.rejections.push(format!("a launch in pool {}: {why}", launch.pool)),
@@ -98,6 +99,7 @@ async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome:
             Err(error) => outcome.rejections.push(error.to_string()),
         }
     }
+    disruption::record_rebounds(leader, &rebounding).await;
 }
 
 /// Pods that spread can use room in one zone only while the others have as much, so zones should come up together.

@@ -84,6 +84,8 @@ impl Budget {
 const HOUR: Duration = Duration::from_secs(3600);
 
 impl NodePool {
+    pub const REBOUND_MEMORY: Duration = Duration::from_secs(900);
+
     /// How many of `nodes` its budgets let be disrupted at once.
     pub fn budget(&self, reason: Reason, nodes: usize, now: Timestamp) -> usize {
         let Ok(zone) = self.time_zone() else { return 0 };
@@ -99,10 +101,19 @@ impl NodePool {
 
     /// When each disruption of the last hour began. Recorded only while the pool has an hourly cap.
     pub fn recent_disruptions(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
-        let times = self.settings.get(keys::RECENT_DISRUPTIONS).into_iter().flat_map(|times| times.split(','));
+        self.recent(keys::RECENT_DISRUPTIONS, HOUR, now)
+    }
+
+    /// When, within [`Self::REBOUND_MEMORY`], it had to buy nodes for new pods soon after a consolidation.
+    pub fn recent_rebounds(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
+        self.recent(keys::RECENT_REBOUNDS, Self::REBOUND_MEMORY, now)
+    }
+
+    fn recent(&self, key: &str, period: Duration, now: Timestamp) -> impl Iterator<Item = Timestamp> + use<'_> {
+        let times = self.settings.get(key).into_iter().flat_map(|times| times.split(','));
         times
             .filter_map(|time| Timestamp::from_second(time.parse().ok()?).ok())
-            .filter(move |time| now < duration::after(*time, HOUR))
+            .filter(move |time| now < duration::after(*time, period))
     }
 
     /// When a budget may next open or close, or the hourly cap ease.

@@ -49,6 +49,8 @@ pub const RELEASED: &str = "tenon.dev/released";
 pub const DISRUPTIONS_PER_HOUR: &str = "tenon.dev/max-disruptions-per-hour";
 /// Beside [`DISRUPTIONS_PER_HOUR`], written by Tenon: when each of the last hour's began, in Unix seconds.
 pub const RECENT_DISRUPTIONS: &str = "tenon.dev/recent-disruptions";
+/// On a NodePool, written by Tenon: when it lately had to grow again soon after a consolidation, in Unix seconds.
+pub const RECENT_REBOUNDS: &str = "tenon.dev/recent-rebounds";
 /// On a NodePool: the IANA time zone of its budgets' schedules.
 pub const TIME_ZONE: &str = "tenon.dev/budget-time-zone";
 /// A `PreferNoSchedule` taint that saves a node's room for the evicted pods that are planned for it.

@@ -69,6 +69,12 @@ pub(super) fn delays_consolidation(
     shrinking.then(|| format!("it is not consolidated until the workloads of pool {} stop scaling down", pool.name))
 }
 
+/// What a reason to keep a node adds while its pool's tolls are raised.
+pub(super) fn rebounds(pool: &NodePool, now: Timestamp) -> Option<String> {
+    let until = duration::after(pool.recent_rebounds(now).max()?, NodePool::REBOUND_MEMORY);
+    Some(format!(". Pool {} grew back after a consolidation, so evictions must save more until {until}", pool.name))
+}
+
 /// Whether a node was bought for the pods of a failed consolidation, and has them all still.
 pub(super) fn undid_move<'p>(claim: &NodeClaim, pods: impl Iterator<Item = &'p str> + Clone) -> bool {
     claim.annotations.contains_key(keys::UNDID_MOVE)

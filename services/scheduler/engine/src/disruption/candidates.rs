@@ -156,6 +156,7 @@ impl<'a> Facts<'_, 'a> {
                     candidate.price,
                     candidate.pods.len()
                 );
+                candidate.verdict.1.extend(calm::rebounds(self.pool, clock.now));
             }
         }
         let duties = [

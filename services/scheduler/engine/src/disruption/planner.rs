@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_model::{Kept, Launch, Move, NodePool, Placement, Plan, Reason, Removal, keys};
+use tenon_model::{Kept, Launch, Move, NodePool, Placement, Plan, Reason, Removal, duration, keys};
 
 use super::Clock;
 use super::candidates::{self, Candidate, Roster, Welcome};
@@ -160,7 +160,9 @@ impl<'s> Planner<'s> {
         let cluster = self.state.snapshot.input.cluster;
         let changes = self.pools.iter().filter_map(|pool| pool.next_budget_change(self.clock.now));
         let lapses = cluster.closures.values().map(|it| it.until).chain(cluster.backoffs.values().map(|it| it.until));
-        for time in changes.chain(lapses).collect::<Vec<_>>() {
+        let rebounds = self.pools.iter().flat_map(|pool| pool.recent_rebounds(self.clock.now));
+        let calm = rebounds.map(|time| duration::after(time, NodePool::REBOUND_MEMORY));
+        for time in changes.chain(lapses).chain(calm).collect::<Vec<_>>() {
             self.clock.is_before(time);
         }
         let moving: FxHashSet<_> = self.moves.iter().flat_map(|it| &it.removals).map(|it| &it.claim).collect();

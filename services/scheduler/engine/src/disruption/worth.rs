@@ -17,6 +17,9 @@ const AVERAGE_SHARE: f64 = 0.2;
 const NODE_SHARE: f64 = 0.015;
 /// In all, removing a node must save between these shares of its price.
 const TOLL: (f64, f64) = (0.02, 0.25);
+/// In a pool that keeps growing back, savings do not last. Each recent rebound, up to so many, makes an eviction cost
+/// this much of the average pod.
+const REBOUND_SHARE: (usize, f64) = (3, 0.5);
 /// Under `Balanced`, the least share of a pool's price to be saved for each share of its pods.
 const BALANCE: f64 = 0.5;
 
@@ -115,6 +118,7 @@ pub(super) fn appraise(worth: &mut Worth, pools: &[&NodePool], candidates: &[Opt
     let snapshot = worth.snapshot;
     let mut all = vec![Appraisal::default(); candidates.len()];
     let present = || candidates.iter().enumerate().filter_map(|(host, it)| Some((host, it.as_ref()?)));
+    let rebounds: Vec<_> = pools.iter().map(|pool| pool.recent_rebounds(snapshot.input.now).count()).collect();
     // By pool: price, worth and upheaval.
     let mut totals = vec![(0.0, 0.0, 0.0); pools.len()];
     for (host, candidate) in present() {
@@ -129,6 +133,8 @@ pub(super) fn appraise(worth: &mut Worth, pools: &[&NodePool], candidates: &[Opt
         let evictions = (AVERAGE_SHARE * worth * part).min(NODE_SHARE * candidate.price * own.upheaval);
         let toll = OWN_SHARE * own.worth + evictions;
         own.toll = toll.clamp(TOLL.0 * candidate.price, TOLL.1 * candidate.price);
+        let rebounds = rebounds[candidate.pool].min(REBOUND_SHARE.0) as f64;
+        own.toll = own.toll.max(rebounds * REBOUND_SHARE.1 * worth * part).min(candidate.price);
         if pools[candidate.pool].consolidation_policy == ConsolidationPolicy::Balanced {
             own.toll = own.toll.max(BALANCE * price * part);
         }

@@ -201,3 +201,19 @@ fn the_taint_that_saves_room_is_ignored() {
     let plan = solve(&scenario);
     assert_eq!((removed(&plan), bought(&plan)), (vec!["idle"], vec![]));
 }
+
+#[test]
+fn a_pool_that_keeps_growing_back_evicts_only_for_large_savings_until_it_is_calm() {
+    let mut scenario = selling(vec![instance_type("dear", 8, 32, 0.6), instance_type("cheap", 8, 32, 0.4)]);
+    add(&mut scenario, "full", "dear", &vec![app("web", 1); 7]);
+    add(&mut scenario, "sparse", "dear", &[app("big", 2)]);
+    edit(&mut scenario.cluster.pools, "default", |pool| {
+        pool.settings.insert(keys::RECENT_REBOUNDS.into(), "10,20,30".into());
+    });
+    let plan = solve(&scenario);
+    assert_eq!((removed(&plan), plan.recheck), (vec!["sparse"], Some(at(910))));
+    assert_kept(&plan, "full", None, "grew back");
+
+    scenario.now = at(930);
+    assert_eq!(removed(&solve(&scenario)), ["full", "sparse"]);
+}
