@@ -68,9 +68,10 @@ pub struct Setup {
 
 impl Setup {
     /// One replica of each service, and the types S, M and L.
+    /// `TENON_UNDER_TEST` names another build to use in place of `program`.
     pub fn new(program: &'static str) -> Self {
         Self {
-            program,
+            program: std::env::var("TENON_UNDER_TEST").map_or(program, |other| other.leak()),
             instance_types: objects::small_medium_large(),
             cluster_states: 1,
             schedulers: 1,
@@ -108,27 +109,15 @@ impl Setup {
     pub async fn prepare(self) -> World {
         let programs = Programs::locate().await.unwrap();
         let plane = ControlPlane::start(&programs, self.control_plane.clone()).await.unwrap();
-        let admin = KubeArgs { kube_client_qps: 1000, ..KubeArgs::for_file(plane.kubeconfig()) };
         let classes = self.clouds.iter().map(|cloud| &cloud.crd);
-        let missing = classes.clone().filter(|class| self.crds.iter().all(|crd| crd.name() != class.name()));
+        let missing = classes.filter(|class| self.crds.iter().all(|crd| crd.name() != class.name()));
         let crds: Vec<_> = self.crds.iter().chain(missing).cloned().collect();
-        let mut world = World {
-            classes: classes.map(resource_of).collect(),
-            services: Services::new(self, plane.dir(), plane.autoscaler_kubeconfig()),
-            client: admin.client().await.unwrap(),
-            view: watch::Sender::default(),
-            watches: JoinSet::new(),
-            plane,
-        };
+        let services = Services::new(self, plane.dir(), plane.autoscaler_kubeconfig());
+        let mut world = World::new(Arc::new(plane), services, watcher::Config::default()).await;
         world.apply(crds).await;
         tenon::install_missing_crds(&world.client).await.unwrap();
         world.services.install_chart(&world.plane, &world.client).await;
-        for (kind, ..) in &KINDS[..WATCHED] {
-            world.watch(kind).await;
-        }
-        for class in world.classes.clone() {
-            world.watch(class.kind.leak()).await;
-        }
+        world.watch_afresh().await;
         world
     }
 }
@@ -149,10 +138,30 @@ pub struct World {
     classes: Vec<ApiResource>,
     view: watch::Sender<View>,
     watches: JoinSet<()>,
-    pub plane: ControlPlane,
+    /// Which objects are in the view.
+    scope: watcher::Config,
+    pub plane: Arc<ControlPlane>,
 }
 
 impl World {
+    pub(crate) async fn new(plane: Arc<ControlPlane>, services: Services, scope: watcher::Config) -> Self {
+        let admin = KubeArgs { kube_client_qps: 1000, ..KubeArgs::for_file(plane.kubeconfig()) };
+        let client = admin.client().await.unwrap();
+        let classes = services.setup.clouds.iter().map(|cloud| resource_of(&cloud.crd)).collect();
+        Self { services, client, classes, view: watch::Sender::default(), watches: JoinSet::new(), scope, plane }
+    }
+
+    /// Returns once the view is current. After a restart of the API server, its watches would first back off.
+    pub async fn watch_afresh(&mut self) {
+        self.watches.shutdown().await;
+        for (kind, ..) in &KINDS[..WATCHED] {
+            self.watch(kind).await;
+        }
+        for class in self.classes.clone() {
+            self.watch(class.kind.leak()).await;
+        }
+    }
+
     pub fn api(&self, kind: &str) -> Api<DynamicObject> {
         if let Some(class) = self.classes.iter().find(|class| class.kind == kind) {
             return Api::all_with(self.client.clone(), class);
@@ -169,8 +178,7 @@ impl World {
 
     /// Returns once the watch is established.
     async fn watch(&mut self, kind: &'static str) {
-        let (view, events) =
-            (self.view.clone(), watch_objects(self.api(kind), watcher::Config::default()).default_backoff());
+        let (view, events) = (self.view.clone(), watch_objects(self.api(kind), self.scope.clone()).default_backoff());
         let (listed, mut first_list) = watch::channel(false);
         self.watches.spawn(async move {
             let (mut events, mut names) = (pin!(events), vec![]);
