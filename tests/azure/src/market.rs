@@ -40,7 +40,7 @@ pub fn skus() -> Vec<Value> {
                 ("CachedDiskBytes", &(cpus * 25_000_000_000).to_string()),
             ]
             .map(|(name, value)| json!({"name": name, "value": value}));
-            let ultra = json!({"name": ["2"], "capabilities": [{"name": "UltraSSDAvailable", "value": "True"}]});
+            let ultra = json!({"Name": ["2"], "capabilities": [{"name": "UltraSSDAvailable", "value": "True"}]});
             json!({
                 "resourceType": "virtualMachines",
                 "name": format!("Standard_{letter}{cpus}{end}"),
