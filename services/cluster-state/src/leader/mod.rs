@@ -90,10 +90,13 @@ pub struct Leader {
     pub health: Health,
     pub nominations: Nominations,
     pub steering: Steering,
+    pub batches: lifecycle::Batches,
     pub moves: disruption::Moves,
     pub drift: disruption::Drift,
 
     pub claim_actors: Arc<Actors>,
+    /// For the launches of alike claims.
+    pub batch_actors: Arc<Actors>,
     /// For Nodes that are deleted and have no claim.
     pub node_actors: Arc<Actors>,
     pub move_actors: Arc<Actors>,
@@ -153,9 +156,11 @@ impl Leader {
             health: Health::default(),
             nominations: Nominations::default(),
             steering: Steering::new(&fenced(&clients.steering, &term), mirror),
+            batches: lifecycle::Batches::default(),
             moves: disruption::Moves::default(),
             drift: disruption::Drift::default(),
             claim_actors: actors(this, &term, "NodeClaim", lifecycle::step),
+            batch_actors: actors(this, &term, "batch", lifecycle::step_batch),
             node_actors: actors(this, &term, "Node", lifecycle::step_without_claim),
             move_actors: actors(this, &term, "disruption", disruption::step),
             released_actors: actors(this, &term, "released pod", disruption::step_released),

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tenon_model::conditions::LAUNCHED;
-use tenon_model::{Kind, NodeClaim, Object};
+use tenon_model::{Kind, NodeClaim, Object, duration};
 use tenon_proto::Convert;
 use tenon_proto::provider::v1::{
     Capability, Claim, Instance, InstanceRef, InstanceState, ListInstancesRequest, SweepRequest,
 };
 use tokio::time::{sleep, timeout};
 
+use super::batch_record::awaits_batch;
 use super::terminate::{delete_instance, is_gone};
 use super::{NodePatch, delete, remaining};
 use crate::error::{Error, Result};
@@ -21,6 +22,8 @@ use crate::mirror::{Guard, State};
 use crate::provider::Provider;
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(120);
+/// Between the cloud and the API server.
+const CLOCK_SKEW: Duration = Duration::from_secs(30);
 /// So few can be lost in any crash, and in a small cluster they are a large share.
 const ALWAYS_COLLECTED: usize = 2;
 
@@ -112,14 +115,17 @@ impl<'a> Survey<'a> {
         listed_at: Timestamp,
     ) -> Self {
         let state = leader.mirror.read();
-        let is_old = |time| tenon_model::duration::after(time, leader.settings.orphan_grace_period) < listed_at;
+        let is_old = |time| duration::after(time, leader.settings.orphan_grace_period) < listed_at;
         let claims: Vec<_> =
             state.cluster.claims.values().filter(|claim| provider.kind_of(&claim.spec.node_class).is_some()).collect();
         let launching: HashSet<_> =
             claims.iter().filter(|claim| !claim.is_launched()).map(|claim| &*claim.uid).collect();
+        // The cloud may not know which claim an instance of a batch is for, but it is no older than that claim.
+        let first_batched = claims.iter().filter(|claim| awaits_batch(claim)).map(|claim| claim.created).min();
+        let may_be_batched = |time| first_batched.is_some_and(|first| first <= duration::after(time, CLOCK_SKEW));
         let orphans = instances.values().filter(|instance| {
             instance.state() != InstanceState::Terminating
-                && Timestamp::from_wire(instance.created).is_ok_and(is_old)
+                && Timestamp::from_wire(instance.created).is_ok_and(|time| is_old(time) && !may_be_batched(time))
                 && state.claim_with(&instance.provider_id).is_none()
                 && !launching.contains(instance.claim_uid.as_str())
         });

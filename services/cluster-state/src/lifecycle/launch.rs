@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tenon_model::conditions::LAUNCHED;
-use tenon_model::{NodeClaim, Object, Resources, Status, keys};
+use tenon_model::{NodeClaim, NodeClass, Object, Resources, Status, keys};
 use tenon_proto::provider::v1::{CreateInstanceRequest, Failure, FailureClass, Instance};
 
 use super::join::READY_DEPENDS_ON;
@@ -23,16 +23,11 @@ const MAX_ATTEMPTS: u32 = 3;
 const THROTTLED_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, turn: Turn) -> Result<Next> {
-    let class = &claim.spec.node_class;
-    let (node_class, closed_offerings) = {
-        let state = leader.mirror.read();
-        (state.cluster.node_classes.get(&class.key()).cloned(), closed_offerings(&state, class))
+    let node_class = match class_of(leader, &claim) {
+        Ok(class) => class,
+        Err(failure) => return give_up(leader, &claim, &failure).await,
     };
-    let Some(node_class) = node_class.filter(|class| class.deleted.is_none()) else {
-        let message = format!("{class} does not exist, or is being deleted");
-        let failure = Failure { class: FailureClass::NodeClassNotReady.into(), message, ..Failure::default() };
-        return give_up(leader, &claim, &failure).await;
-    };
+    let closed_offerings = closed_offerings(&leader.mirror.read(), &node_class.reference);
     let request = CreateInstanceRequest {
         claim: Some(claim.as_ref().into()),
         node_class: Some(node_class.as_ref().into()),
@@ -47,23 +42,38 @@ pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, t
             }
             match record(leader, &claim, reply.instance.unwrap_or_default()).await? {
                 Ok(()) => return Ok(Next::WhenWoken),
-                Err(why) => {
-                    Failure { message: format!("the provider's instance cannot be used: {why}"), ..Failure::default() }
-                }
+                Err(failure) => failure,
             }
         }
         Err(status) => Failure::from_status(&status),
     };
+    fail(leader, &claim, &failure, turn).await
+}
 
+pub(super) fn class_of(leader: &Leader, claim: &NodeClaim) -> Result<Arc<NodeClass>, Failure> {
+    let class = &claim.spec.node_class;
+    let found = leader.mirror.read().cluster.node_classes.get(&class.key()).cloned();
+    found.filter(|class| class.deleted.is_none()).ok_or_else(|| {
+        let message = format!("{class} does not exist, or is being deleted");
+        Failure { class: FailureClass::NodeClassNotReady.into(), message, ..Failure::default() }
+    })
+}
+
+/// Whether a failure promises that nothing was bought.
+pub(super) fn is_refusal(failure: &Failure) -> bool {
+    matches!(failure.class(), FailureClass::Capacity | FailureClass::Quota | FailureClass::NodeClassNotReady)
+}
+
+/// Gives a claim up, or notes the failure on it and returns an error, which brings another attempt.
+pub(super) async fn fail(leader: &Leader, claim: &NodeClaim, failure: &Failure, turn: Turn) -> Result<Next> {
     let retry = match failure.class() {
-        FailureClass::Capacity | FailureClass::Quota | FailureClass::NodeClassNotReady => false,
         FailureClass::Throttled => remaining(claim.created, THROTTLED_TIMEOUT).is_some(),
-        FailureClass::Denied | FailureClass::Unspecified => turn.failures + 1 < MAX_ATTEMPTS,
+        _ => !is_refusal(failure) && turn.failures + 1 < MAX_ATTEMPTS,
     };
     if !retry {
-        return give_up(leader, &claim, &failure).await;
+        return give_up(leader, claim, failure).await;
     }
-    let claim = reread(leader, &claim)?;
+    let claim = reread(leader, claim)?;
     let mut edit = Edit::new(&claim.status.conditions, claim.generation);
     edit.set(LAUNCHED, Status::Unknown, &as_reason(&failure.reason, "LaunchFailed"), &failure.message);
     edit.sum_up(&READY_DEPENDS_ON);
@@ -72,13 +82,16 @@ pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, t
 }
 
 /// Stores what was bought. The inner error is the provider's fault.
-async fn record(leader: &Leader, claim: &NodeClaim, instance: Instance) -> Result<Result<(), String>> {
+pub(super) async fn record(leader: &Leader, claim: &NodeClaim, instance: Instance) -> Result<Result<(), Failure>> {
+    let unusable = |why: String| {
+        Ok(Err(Failure { message: format!("the provider's instance cannot be used: {why}"), ..Failure::default() }))
+    };
     let Instance { provider_id, mut labels, annotations, capacity, allocatable, image_id, price, .. } = instance;
     if provider_id.is_empty() || allocatable.is_empty() {
-        return Ok(Err("it has no provider ID or nothing allocatable".into()));
+        return unusable("it has no provider ID or nothing allocatable".into());
     }
     if let Some(other) = leader.mirror.read().claim_with(&provider_id).filter(|other| other.uid != claim.uid) {
-        return Ok(Err(format!("{provider_id} belongs to NodeClaim {}", other.name)));
+        return unusable(format!("{provider_id} belongs to NodeClaim {}", other.name));
     }
     labels.retain(|key, _| !claim.labels.contains_key(key));
     let mut annotations = json!(annotations);
@@ -101,7 +114,7 @@ async fn record(leader: &Leader, claim: &NodeClaim, instance: Instance) -> Resul
         leader.claims.patch_status(&Object::NodeClaim(claim.clone()), Guard::Unchanged, status).await
     };
     match written.await {
-        Err(error) if error.code() == Some(422) => return Ok(Err(error.to_string())),
+        Err(error) if error.code() == Some(422) => return unusable(error.to_string()),
         written => written?,
     }
     leader.health.launched(leader, claim);

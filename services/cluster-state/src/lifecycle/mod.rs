@@ -2,6 +2,8 @@
 //!
 //! Each step works out from the mirror what is left to do, so any leader can take over at any point.
 
+mod batch;
+mod batch_record;
 mod collect;
 mod drain;
 mod hints;
@@ -15,6 +17,7 @@ mod terminate;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use batch::{Batches, step as step_batch};
 pub use collect::collect;
 pub use drain::{evict, is_drainable, read_pods};
 use futures::FutureExt;
@@ -41,6 +44,7 @@ use crate::provider::Provider;
 pub async fn step(leader: Arc<Leader>, name: Key, turn: Turn) -> Result<Next> {
     let Some(claim) = leader.mirror.read().claim(&name) else { return Ok(Next::WhenWoken) };
     let Some(provider) = leader.provider_for(&claim.spec.node_class) else { return Ok(Next::WhenWoken) };
+    batch::enrol(&leader, provider, &claim);
     let lane = if claim.is_launched() { &provider.steps } else { &provider.launches };
     let _turn = lane.acquire().await;
     // Read again, since the wait may have been long. Boxed, so that thousands can wait in little memory.
@@ -65,6 +69,9 @@ async fn advance(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, tu
 }
 
 async fn live(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, turn: Turn) -> Result<Next> {
+    if !claim.is_launched() && batch::is_used_by(provider) {
+        return Ok(Next::WhenWoken);
+    }
     if !claim.is_launched() {
         let span = traced(&claim, tracing::info_span!(parent: None, "launch", nodeclaim = %claim.name));
         return launch::step(leader, provider, claim, turn).instrument(span).await;

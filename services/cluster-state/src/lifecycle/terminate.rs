@@ -11,7 +11,7 @@ use tenon_model::{Key, Node, NodeClaim, Object, Status, Taint, duration, keys};
 use tenon_proto::provider::v1::{DeleteInstanceRequest, GetInstanceRequest, InstanceRef};
 
 use super::drain::{self, Progress};
-use super::{NodePatch, collect, remaining, reread, write_conditions};
+use super::{NodePatch, batch_record, collect, remaining, reread, write_conditions};
 use crate::actors::{Next, Turn};
 use crate::conditions::Edit;
 use crate::error::{Error, Result};
@@ -37,7 +37,7 @@ enum Stage {
 pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, turn: Turn) -> Result<Next> {
     let claim = stamp_deadline(leader, claim).await?;
     let deadline = claim.annotations.get(keys::TERMINATION_TIMESTAMP).and_then(|text| text.parse().ok());
-    let instance = InstanceRef::from(claim.as_ref());
+    let instance = batch_record::instance_of(&leader.mirror.read(), &claim);
     let conditions = &claim.status.conditions;
     let mut edit = Edit::new(conditions, claim.generation);
 
@@ -82,6 +82,9 @@ pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, t
         release(leader, node).await?;
     }
     let claim = reread(leader, &claim)?;
+    if batch_record::is_needed(&leader.mirror.read(), &claim) {
+        return Ok(Next::After(POLL));
+    }
     let patch = without_finalizer(&claim.finalizers, keys::FINALIZER);
     leader.claims.patch(&Object::NodeClaim(claim.clone()), Guard::Unchanged, patch).await?;
     leader.metrics.terminated(&claim);
