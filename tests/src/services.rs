@@ -67,7 +67,8 @@ impl Services {
             (Role::Provider, setup.providers),
         ];
         let clouds = setup.clouds.iter().map(|cloud| (Role::Cloud(cloud.name), cloud.replicas));
-        let slots = counts.into_iter().chain(clouds).flat_map(|(role, count)| (0..count).map(move |index| (role, index)));
+        let slots =
+            counts.into_iter().chain(clouds).flat_map(|(role, count)| (0..count).map(move |index| (role, index)));
         let replicas =
             slots.map(|(role, index)| Replica { role, index, address: address(), metrics: address(), process: None });
         std::fs::write(dir.join("instance-types.json"), serde_json::to_string(&setup.instance_types).unwrap()).unwrap();
