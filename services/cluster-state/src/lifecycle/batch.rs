@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tenon_model::{Key, NodeClaim, Object, keys};
 use tenon_proto::provider::v1::{
-    Capability, CreateBatchRequest, CreateBatchResponse, Failure, FailureClass, Instance, InstanceRef, PrepareBatchRequest,
+    Capability, CreateBatchRequest, CreateBatchResponse, Failure, FailureClass, Instance, InstanceRef,
+    PrepareBatchRequest,
 };
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;

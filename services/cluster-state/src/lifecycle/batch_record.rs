@@ -121,7 +121,8 @@ mod tests {
 
     fn write(state: &mut State, name: &str, patch: Value) -> Arc<NodeClaim> {
         let mut claim = state.claim(name).unwrap();
-        let annotations: tenon_model::Labels = serde_json::from_value(patch["metadata"]["annotations"].clone()).unwrap();
+        let annotations: tenon_model::Labels =
+            serde_json::from_value(patch["metadata"]["annotations"].clone()).unwrap();
         Arc::make_mut(&mut claim).annotations.extend(annotations);
         state.insert(Object::NodeClaim(claim.clone()));
         claim
