@@ -191,7 +191,7 @@ impl ProviderService for Provider {
         let drifted =
             request.instances.into_iter().filter(|instance| image_or_default(&instance.image_id) != class.image);
         let reasons = drifted.map(|instance| (instance.provider_id, "ImageDrift".into())).collect();
-        Ok(Response::new(pb::CheckDriftResponse { reasons }))
+        Ok(Response::new(pb::CheckDriftResponse { reasons, ..Default::default() }))
     }
 
     async fn watch_events(

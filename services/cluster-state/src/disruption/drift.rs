@@ -86,6 +86,7 @@ impl Drift {
             };
             let mut reply =
                 provider.client().check_drift(request).await.map_err(Error::provider("check for drift"))?.into_inner();
+            lifecycle::relabel(leader, chunk, &reply.relabels).await;
             reasons.extend(
                 chunk
                     .iter()

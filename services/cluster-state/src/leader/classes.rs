@@ -1,15 +1,16 @@
 //! A node class's status and finalizer, on its provider's behalf.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::DynamicObject;
 use serde_json::{Map, Value, json};
 use tenon_model::conditions::READY;
-use tenon_model::{Key, NodeClass, Object, Status};
+use tenon_model::{Key, NodeClass, Object, Resources, Status, keys};
 use tenon_proto::Convert;
 use tenon_proto::provider::v1::{
-    Capability, FinalizeNodeClassRequest, ResolveNodeClassRequest, ResolveNodeClassResponse,
+    Capability, FinalizeNodeClassRequest, NodeReport, ResolveNodeClassRequest, ResolveNodeClassResponse,
 };
 
 use super::Leader;
@@ -17,7 +18,7 @@ use crate::actors::{Next, Turn};
 use crate::conditions::Edit;
 use crate::error::{Error, Result};
 use crate::manifest::{with_finalizer, without_finalizer};
-use crate::mirror::{Guard, Store};
+use crate::mirror::{Guard, State, Store};
 use crate::provider::{Provider, api_resource};
 
 const DEFAULT_RECHECK: Duration = Duration::from_secs(300);
@@ -67,7 +68,8 @@ async fn resolve(
 ) -> Result<Next> {
     let cluster = Some(leader.facts.get(&leader.client).await);
     leader.term.check()?;
-    let request = ResolveNodeClassRequest { node_class: Some(class.as_ref().into()), cluster };
+    let reports = node_reports(&leader.mirror.read(), class);
+    let request = ResolveNodeClassRequest { node_class: Some(class.as_ref().into()), cluster, reports };
     let resolved = provider
         .client()
         .resolve_node_class(request)
@@ -95,6 +97,25 @@ async fn resolve(
             .unwrap_or(DEFAULT_RECHECK)
             .clamp(PAUSE_AFTER_WRITE, DEFAULT_RECHECK),
     ))
+}
+
+fn node_reports(state: &State, class: &NodeClass) -> Vec<NodeReport> {
+    let mut least = BTreeMap::<_, Resources>::new();
+    for claim in state.cluster.claims.values().filter(|claim| claim.spec.node_class == class.reference) {
+        let node = state.node_of(claim).filter(|node| node.is_registered());
+        let (Some(node), Some(instance_type)) = (node, claim.labels.get(keys::INSTANCE_TYPE)) else { continue };
+        let least = least.entry((instance_type, &claim.status.image_id)).or_default();
+        // Zero means that the kubelet or a device plugin has not counted yet.
+        for (name, amount) in node.capacity.iter().filter(|(_, amount)| *amount > 0) {
+            least.set(name, least.0.get(name).map_or(amount, |other| amount.min(*other)));
+        }
+    }
+    let report = |((instance_type, image_id), capacity): ((&String, &String), Resources)| NodeReport {
+        instance_type: instance_type.clone(),
+        image_id: image_id.clone(),
+        capacity: capacity.0,
+    };
+    least.into_iter().map(report).collect()
 }
 
 fn status_patch(class: &NodeClass, stored: &Value, resolved: &ResolveNodeClassResponse) -> Result<Option<Value>> {

@@ -9,6 +9,7 @@ mod interrupt;
 mod join;
 mod launch;
 mod node_patch;
+mod relabel;
 mod steer;
 mod terminate;
 
@@ -23,6 +24,7 @@ pub use interrupt::listen;
 use jiff::Timestamp;
 pub use join::reread_booting_nodes;
 pub use node_patch::NodePatch;
+pub use relabel::relabel;
 use serde_json::json;
 pub use steer::{Steering, steer};
 use tenon_model::{Key, NodeClaim, Object, duration, keys};

@@ -103,7 +103,7 @@ async fn only_the_first_machines_lack_a_resource(cloud: &Cloud) {
 
 async fn a_misspelt_fault_makes_the_class_not_ready(cloud: &Cloud) {
     let misspelt = class("misspelt", &[("fault-boot-delay", "a minute")]);
-    let request = pb::ResolveNodeClassRequest { node_class: Some(misspelt.clone()), cluster: None };
+    let request = pb::ResolveNodeClassRequest { node_class: Some(misspelt.clone()), ..Default::default() };
     let ready = cloud.replica(0).resolve_node_class(request).await.unwrap().into_inner().conditions.remove(0);
     assert_eq!(ready.status, Some(false));
     assert!(ready.message.contains("tenon.dev/fault-boot-delay: \"a minute\" is not a duration"), "{}", ready.message);

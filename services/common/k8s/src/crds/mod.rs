@@ -7,7 +7,7 @@ mod claim;
 mod kwok;
 mod parts;
 mod pool;
-mod schema;
+pub mod schema;
 
 pub use claim::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
@@ -20,9 +20,13 @@ pub use pool::*;
 
 /// The definitions of NodePool, NodeClaim and KWOKNodeClass.
 pub fn all() -> Vec<CustomResourceDefinition> {
-    let mut all = vec![NodePool::crd(), NodeClaim::crd(), kwok::definition()];
-    all.iter_mut().flat_map(schemas).for_each(forbid_null);
-    all
+    [NodePool::crd(), NodeClaim::crd(), kwok::definition()].map(tidy).into()
+}
+
+/// Makes a derived definition fit to install.
+pub fn tidy(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    schemas(&mut crd).for_each(forbid_null);
+    crd
 }
 
 fn schemas(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {
