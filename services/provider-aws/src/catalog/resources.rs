@@ -1,0 +1,185 @@
+//! What a node of each type will report as its capacity and as allocatable.
+
+use tenon_model::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources, quantity};
+
+use super::Shape;
+use crate::args::Settings;
+use crate::class::{Class, Family, disk_bytes};
+use crate::keys;
+
+pub const MIB: i64 = 1 << 20;
+const GIB: i64 = 1 << 30;
+/// Graviton sets this aside for contiguous allocations.
+const ARM_RESERVED_MIB: i64 = 64;
+const WINDOWS_PODS: i64 = 110;
+
+/// `memory` is what real nodes of the type have reported, if any has.
+pub fn capacity(shape: &Shape, class: &Class, settings: &Settings, memory: Option<i64>) -> Resources {
+    let mut capacity = shape.devices.clone();
+    capacity.set(CPU, shape.vcpus * 1000);
+    capacity.set(MEMORY, memory.unwrap_or_else(|| estimated_memory(shape, settings)));
+    capacity.set(PODS, pods(shape, class, settings));
+    capacity.set(EPHEMERAL_STORAGE, storage(shape, class));
+    capacity.set(keys::POD_ENI, branch_interfaces(shape));
+    let interfaces = &class.spec.network_interfaces;
+    let efa_only = interfaces.iter().filter(|interface| interface.is_efa_only()).count() as i64;
+    capacity.set(keys::EFA, if interfaces.is_empty() { shape.efas } else { efa_only });
+    if class.family.is_windows() {
+        capacity.set(keys::PRIVATE_IPV4, shape.ips_per_eni - 1);
+    }
+    capacity.0.retain(|_, amount| *amount > 0);
+    capacity
+}
+
+pub fn allocatable(shape: &Shape, class: &Class, capacity: &Resources) -> Resources {
+    // Amazon Linux reserves for as many pods as the interfaces could hold, whatever the kubelet's limit.
+    let pods = match class.family {
+        Family::Al2 | Family::Al2023 | Family::Custom => addressable_pods(shape, class, 0),
+        Family::Bottlerocket | Family::Windows(_) => capacity.get(PODS),
+    };
+    let kubelet = &class.kubelet;
+    let mut allocatable = capacity.clone();
+    for (resource, default, signal) in [
+        (CPU, reserved_millicores(shape.vcpus), None),
+        (MEMORY, (11 * pods + 255) * MIB, Some(("memory.available", "100Mi"))),
+        (EPHEMERAL_STORAGE, GIB, Some(("nodefs.available", "10%"))),
+    ] {
+        let total = capacity.get(resource);
+        let parse = |text: &String| quantity::parse(resource, text).ok();
+        let kept = [
+            kubelet.kube_reserved.get(resource).and_then(parse).unwrap_or(default),
+            kubelet.system_reserved.get(resource).and_then(parse).unwrap_or(0),
+            signal.map_or(0, |(signal, default)| {
+                threshold(kubelet.eviction_hard.get(signal).map_or(default, String::as_str), total)
+            }),
+        ];
+        allocatable.set(resource, kept.into_iter().fold(total, |left, kept| left.saturating_sub(kept.max(0))).max(0));
+    }
+    allocatable
+}
+
+fn estimated_memory(shape: &Shape, settings: &Settings) -> i64 {
+    let mib = shape.memory_mib - if shape.is_arm() { ARM_RESERVED_MIB } else { 0 };
+    (mib - (mib as f64 * settings.vm_memory_overhead_percent).ceil() as i64) * MIB
+}
+
+fn pods(shape: &Shape, class: &Class, settings: &Settings) -> i64 {
+    let pods = match class.kubelet.max_pods {
+        Some(pods) => pods.into(),
+        None if class.family.is_windows() => WINDOWS_PODS,
+        None => addressable_pods(shape, class, settings.reserved_enis.into()),
+    };
+    match class.kubelet.pods_per_core {
+        Some(each @ 1..) if class.family != Family::Bottlerocket => pods.min(i64::from(each) * shape.vcpus),
+        _ => pods,
+    }
+}
+
+/// The VPC CNI uses the default card alone, and keeps each interface's first address. Two pods use the host's network.
+fn addressable_pods(shape: &Shape, class: &Class, reserved_enis: i64) -> i64 {
+    let efa_only = class.spec.network_interfaces.iter().filter(|it| it.network_card_index == 0 && it.is_efa_only());
+    let enis = shape.cards.get(&shape.default_card).unwrap_or(&0) - reserved_enis - efa_only.count() as i64;
+    if enis > 0 { enis * (shape.ips_per_eni - 1) + 2 } else { 0 }
+}
+
+fn storage(shape: &Shape, class: &Class) -> i64 {
+    if let Some(gigabytes) = shape.instance_store_gb.filter(|_| class.uses_instance_store()) {
+        return gigabytes.saturating_mul(1_000_000_000);
+    }
+    let (disks, default) = (&class.spec.block_device_mappings, class.family.default_disks().pop());
+    let marked = disks.iter().find(|disk| disk.root_volume == Some(true));
+    let usual = match &default {
+        Some(default) => disks.iter().find(|disk| disk.device_name == default.device_name),
+        None => disks.last(),
+    };
+    [marked, usual, default.as_ref()].into_iter().flatten().find_map(disk_bytes).unwrap_or(20 * GIB)
+}
+
+/// 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest.
+fn reserved_millicores(vcpus: i64) -> i64 {
+    let cores = |from: i64, to: i64| vcpus.clamp(from, to) - from;
+    cores(0, 1) * 60 + cores(1, 2) * 10 + cores(2, 4) * 5 + cores(4, i64::MAX) * 5 / 2
+}
+
+/// To the kubelet, `100%` turns a signal off.
+fn threshold(text: &str, total: i64) -> i64 {
+    match text.strip_suffix('%').map(str::parse::<f64>) {
+        Some(Ok(percent)) if percent < 100.0 => (total as f64 * percent / 100.0).ceil() as i64,
+        Some(_) => 0,
+        None => quantity::parse(MEMORY, text).unwrap_or(0),
+    }
+}
+
+/// No API gives this limit. Most Nitro types have a total by size, which their ordinary interfaces count against.
+fn branch_interfaces(shape: &Shape) -> i64 {
+    if shape.is_burstable || shape.has(keys::HYPERVISOR, "xen") {
+        return 0;
+    }
+    let total = match shape.vcpus {
+        ..=1 => 6,
+        2..=3 => 12,
+        4..=7 => 22,
+        8..=15 => 42,
+        16..=63 => 62,
+        _ => 122,
+    };
+    total - shape.cards.values().sum::<i64>()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn allocatable_of(shape: &Shape, spec: Value, flags: &[&str]) -> Resources {
+        let class = Class::example(spec);
+        allocatable(shape, &class, &capacity(shape, &class, &Settings::parse(flags).unwrap(), None))
+    }
+
+    fn m5_large() -> Shape {
+        Shape::example("m5.large", "amd64", 2, 8192, 3, 10)
+    }
+
+    #[test]
+    fn the_defaults_give_karpenters_published_figures() {
+        assert_eq!(
+            allocatable_of(&m5_large(), json!({}), &[]).to_string(),
+            "cpu=1930m,ephemeral-storage=17Gi,memory=6903Mi,pods=29,vpc.amazonaws.com/pod-eni=9"
+        );
+        let m6g_large = Shape::example("m6g.large", "arm64", 2, 8192, 3, 10);
+        assert_eq!(allocatable_of(&m6g_large, json!({}), &[]).get(MEMORY), 6844 * MIB);
+    }
+
+    #[test]
+    fn each_setting_moves_what_it_should() {
+        let disk = |name, size, root| json!({"deviceName": name, "ebs": {"volumeSize": size}, "rootVolume": root});
+        let shape = Shape { instance_store_gb: Some(100), ..m5_large() };
+        for (spec, flags, expected) in [
+            (json!({"kubelet": {"maxPods": 110}}), &[][..], "memory=6903Mi,pods=110"),
+            (json!({"kubelet": {"maxPods": 110}, "amiFamily": "Bottlerocket"}), &[], "memory=6012Mi,pods=110"),
+            (json!({"kubelet": {"podsPerCore": 4}}), &[], "pods=8"),
+            (json!({"kubelet": {"podsPerCore": 4}, "amiFamily": "Bottlerocket"}), &[], "pods=29"),
+            (json!({}), &["--reserved-enis=1"], "memory=6903Mi,pods=20"),
+            (json!({}), &["--reserved-enis=3"], "pods=0"),
+            (json!({}), &["--vm-memory-overhead-percent=0"], "memory=7518Mi"),
+            (json!({"kubelet": {"kubeReserved": {"cpu": "200m"}, "systemReserved": {"cpu": "1"}}}), &[], "cpu=800m"),
+            (json!({"kubelet": {"systemReserved": {"memory": "1Ei"}}}), &[], "memory=0"),
+            (json!({"kubelet": {"evictionHard": {"memory.available": "100%"}}}), &[], "memory=7003Mi"),
+            (json!({"kubelet": {"evictionHard": {"nodefs.available": "25%"}}}), &[], "ephemeral-storage=14Gi"),
+            (json!({"kubelet": {"evictionSoft": {"memory.available": "1Gi"}}}), &[], "memory=6903Mi"),
+            (json!({"instanceStorePolicy": "RAID0"}), &[], "ephemeral-storage=88926258176"),
+            (json!({"blockDeviceMappings": [disk("/dev/xvdb", "100Gi", false)]}), &[], "ephemeral-storage=17Gi"),
+            (json!({"blockDeviceMappings": [disk("/dev/xvdb", "100Gi", true)]}), &[], "ephemeral-storage=89Gi"),
+            (
+                json!({"amiFamily": "Windows2022"}),
+                &[],
+                "ephemeral-storage=44Gi,pods=110,vpc.amazonaws.com/PrivateIPv4Address=9",
+            ),
+        ] {
+            let found = allocatable_of(&shape, spec.clone(), flags);
+            let expected: Resources = expected.parse().unwrap();
+            assert!(expected.iter().all(|(name, amount)| found.get(name) == amount), "{spec} {flags:?}: {found}");
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! The provider contract.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream, StreamExt};
+use kube::Resource;
+use tenon_proto::Convert;
+use tenon_proto::provider::v1::provider_service_server::ProviderService;
+use tenon_proto::provider::v1::{self as pb, Capability};
+use tonic::{Request, Response, Status};
+use tracing::Instrument;
+
+use crate::class::Class;
+use crate::cloud::Cloud;
+use crate::crd::Ec2NodeClass;
+use crate::instances::Sighting;
+use crate::resolve::Mode;
+use crate::{digest, keys};
+
+const LIST_CHUNK: usize = 1000;
+/// The kubelet's conditions and those of the EKS node monitoring agent, with the minutes that each may last.
+const REPAIRS: [(&str, &str, u64); 7] = [
+    ("Ready", "False", 30),
+    ("Ready", "Unknown", 30),
+    ("AcceleratedHardwareReady", "False", 10),
+    ("StorageReady", "False", 30),
+    ("NetworkingReady", "False", 30),
+    ("KernelReady", "False", 30),
+    ("ContainerRuntimeReady", "False", 30),
+];
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = Reply<BoxStream<'static, Result<T, Status>>>;
+
+pub struct Provider(pub Arc<Cloud>);
+
+impl Provider {
+    /// tonic drops a handler whose caller has gone, which must not leave a change half made.
+    async fn to_the_end<T, F>(&self, change: impl FnOnce(Arc<Cloud>) -> F) -> Reply<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Status>> + Send + 'static,
+    {
+        let outcome = tokio::spawn(change(self.0.clone()).in_current_span()).await;
+        outcome.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
+    }
+}
+
+#[tonic::async_trait]
+impl ProviderService for Provider {
+    async fn handshake(&self, _: Request<pb::HandshakeRequest>) -> Reply<pb::HandshakeResponse> {
+        let repair = |(kind, status, minutes): (&str, &str, u64)| pb::RepairPolicy {
+            condition_type: kind.into(),
+            condition_status: status.into(),
+            toleration: Duration::from_secs(minutes * 60).to_wire(),
+        };
+        let capabilities = [
+            Capability::Prices,
+            Capability::Batch,
+            Capability::Drift,
+            Capability::Events,
+            Capability::Register,
+            Capability::FinalizeNodeClass,
+            Capability::Sweep,
+            Capability::PreviewNodeClass,
+        ];
+        Ok(Response::new(pb::HandshakeResponse {
+            name: "aws".into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            node_class_kinds: vec![pb::NodeClassKind {
+                group: Ec2NodeClass::group(&()).into(),
+                version: Ec2NodeClass::version(&()).into(),
+                kind: Ec2NodeClass::kind(&()).into(),
+                plural: Ec2NodeClass::plural(&()).into(),
+                finalizer: String::new(),
+            }],
+            well_known_labels: keys::WELL_KNOWN.iter().map(ToString::to_string).collect(),
+            label_aliases: [(keys::EBS_ZONE.into(), tenon_model::keys::ZONE.into())].into(),
+            repair_policies: REPAIRS.map(repair).into(),
+            capabilities: capabilities.map(Into::into).into(),
+        }))
+    }
+
+    async fn resolve_node_class(
+        &self,
+        request: Request<pb::ResolveNodeClassRequest>,
+    ) -> Reply<pb::ResolveNodeClassResponse> {
+        self.to_the_end(|cloud| async move { Ok(cloud.resolve(request.into_inner(), Mode::Apply).await?) }).await
+    }
+
+    async fn preview_node_class(
+        &self,
+        request: Request<pb::PreviewNodeClassRequest>,
+    ) -> Reply<pb::PreviewNodeClassResponse> {
+        let pb::PreviewNodeClassRequest { node_class, cluster } = request.into_inner();
+        let request = pb::ResolveNodeClassRequest { node_class, cluster, reports: vec![] };
+        Ok(Response::new(pb::PreviewNodeClassResponse {
+            resolved: Some(self.0.resolve(request, Mode::Preview).await?),
+        }))
+    }
+
+    async fn finalize_node_class(
+        &self,
+        request: Request<pb::FinalizeNodeClassRequest>,
+    ) -> Reply<pb::FinalizeNodeClassResponse> {
+        // A class that cannot be read must still be deletable. A sweep finds whatever was made for it.
+        let class = Class::from_wire(request.into_inner().node_class).ok();
+        self.to_the_end(|cloud| async move {
+            if let Some(class) = class {
+                cloud.finalize(&class).await?;
+            }
+            Ok(pb::FinalizeNodeClassResponse {})
+        })
+        .await
+    }
+
+    async fn get_catalog(&self, request: Request<pb::GetCatalogRequest>) -> Reply<pb::GetCatalogResponse> {
+        let request = request.into_inner();
+        let class = Class::from_wire(request.node_class)?;
+        let catalog = self.0.catalog(&class).await?;
+        let mut reply = pb::GetCatalogResponse { revision: catalog.revision(), instance_types: vec![] };
+        if reply.revision != request.known_revision {
+            reply.instance_types = catalog.instance_types().map(|instance_type| instance_type.to_wire()).collect();
+        }
+        Ok(Response::new(reply))
+    }
+
+    async fn get_prices(&self, request: Request<pb::GetPricesRequest>) -> Reply<pb::GetPricesResponse> {
+        let request = request.into_inner();
+        let class = Class::from_wire(request.node_class)?;
+        let catalog = self.0.catalog(&class).await?;
+        if catalog.revision() != request.catalog_revision {
+            return Err(Status::failed_precondition("the catalogue has changed"));
+        }
+        let mut prices = catalog.prices(&self.0.market(&class).await);
+        let terms: Vec<_> = prices.iter().map(|price| (price.price, price.available, price.remaining)).collect();
+        let revision = format!("{:016x}", digest(&(request.catalog_revision, terms)));
+        if revision == request.known_revision {
+            prices.clear();
+        }
+        Ok(Response::new(pb::GetPricesResponse { revision, prices }))
+    }
+
+    async fn create_instance(&self, request: Request<pb::CreateInstanceRequest>) -> Reply<pb::CreateInstanceResponse> {
+        self.to_the_end(|cloud| async move { cloud.create_instance(request.into_inner()).await }).await
+    }
+
+    async fn prepare_batch(&self, request: Request<pb::PrepareBatchRequest>) -> Reply<pb::PrepareBatchResponse> {
+        self.to_the_end(|cloud| async move {
+            Ok(pb::PrepareBatchResponse { recipe: cloud.prepare_batch(request.into_inner()).await? })
+        })
+        .await
+    }
+
+    async fn create_batch(&self, request: Request<pb::CreateBatchRequest>) -> Reply<pb::CreateBatchResponse> {
+        self.to_the_end(|cloud| async move { cloud.create_batch(request.into_inner()).await }).await
+    }
+
+    async fn get_instance(&self, request: Request<pb::GetInstanceRequest>) -> Reply<pb::GetInstanceResponse> {
+        let reference = request.into_inner().instance.unwrap_or_default();
+        let mut instance = match self.0.instances.find(&reference).await? {
+            Sighting::Found(machine) => machine.in_brief(),
+            Sighting::Gone => return Ok(Response::new(pb::GetInstanceResponse { instance: None, gone: true })),
+            Sighting::Unseen => return Err(Status::aborted("EC2 does not list the instance, which may be too new")),
+        };
+        if reference.provider_id.is_empty() {
+            instance.claim_uid = reference.claim_uid;
+        }
+        Ok(Response::new(pb::GetInstanceResponse { instance: Some(instance), gone: false }))
+    }
+
+    async fn delete_instance(&self, request: Request<pb::DeleteInstanceRequest>) -> Reply<pb::DeleteInstanceResponse> {
+        let reference = request.into_inner().instance.unwrap_or_default();
+        self.to_the_end(|cloud| async move {
+            Ok(pb::DeleteInstanceResponse { gone: cloud.delete_instance(&reference).await? })
+        })
+        .await
+    }
+
+    async fn list_instances(&self, _: Request<pb::ListInstancesRequest>) -> Replies<pb::ListInstancesResponse> {
+        let parts = stream::iter(self.0.instances.list().await?).map(|machine| machine.in_brief()).chunks(LIST_CHUNK);
+        let parts = parts.map(|instances| pb::ListInstancesResponse { instances, complete: false });
+        let end = pb::ListInstancesResponse { instances: vec![], complete: true };
+        Ok(Response::new(parts.chain(stream::iter([end])).map(Ok).boxed()))
+    }
+
+    async fn check_drift(&self, request: Request<pb::CheckDriftRequest>) -> Reply<pb::CheckDriftResponse> {
+        self.0.check_drift(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn register_instance(
+        &self,
+        request: Request<pb::RegisterInstanceRequest>,
+    ) -> Reply<pb::RegisterInstanceResponse> {
+        self.0.register(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn watch_events(&self, _: Request<pb::WatchEventsRequest>) -> Replies<pb::WatchEventsResponse> {
+        let events = self.0.clone().events().map(|event| Ok(pb::WatchEventsResponse { event: Some(event) }));
+        Ok(Response::new(events.boxed()))
+    }
+
+    async fn acknowledge_event(
+        &self,
+        request: Request<pb::AcknowledgeEventRequest>,
+    ) -> Reply<pb::AcknowledgeEventResponse> {
+        let id = request.into_inner().id;
+        if id.is_empty() {
+            return Err(Status::invalid_argument("id: is required"));
+        }
+        self.0.acknowledge(&id).await?;
+        Ok(Response::new(pb::AcknowledgeEventResponse {}))
+    }
+
+    async fn sweep(&self, request: Request<pb::SweepRequest>) -> Reply<pb::SweepResponse> {
+        self.to_the_end(
+            |cloud| async move { Ok(cloud.sweep(request.into_inner()).await.map(|()| pb::SweepResponse {})?) },
+        )
+        .await
+    }
+}
