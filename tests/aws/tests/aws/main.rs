@@ -2,6 +2,7 @@
 
 mod adoption;
 mod batches;
+mod crd;
 mod lifecycle;
 #[cfg(feature = "shared")]
 mod upstream;
