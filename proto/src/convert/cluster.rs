@@ -35,6 +35,7 @@ messages! {
     NamedAttachLimits => pb::NamedAttachLimits { name limits }
     Closure => pb::Closure { key node_class scope until message }
     Backoff => pb::Backoff { pool until message }
+    Refusal => pb::Refusal { workload nodes before pools probe retry elsewhere message }
     Unreadable => pb::Unreadable { kind key error }
 
     Pod => pb::Pod {
@@ -90,7 +91,7 @@ macro_rules! kinds {
 
 kinds! {
     NodePool NodeClass NodeClaim Node Pod DaemonSet Namespace Pdb VolumeClaim Volume StorageClass CsiNode LearntLimits
-    Closure Unreadable Attachment Backoff
+    Closure Unreadable Attachment Backoff Refusal
 }
 
 impl Convert<Vec<pb::Condition>> for Conditions {

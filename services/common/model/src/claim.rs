@@ -64,6 +64,11 @@ impl NodeClaim {
         moves.filter_map(|entry| entry.split_once('='))
     }
 
+    /// Dollars an hour at launch, if Tenon launched it and the provider said.
+    pub fn price(&self) -> Option<f64> {
+        self.annotations.get(keys::PRICE)?.parse().ok().filter(|price: &f64| price.is_finite() && *price >= 0.0)
+    }
+
     /// When `expireAfter` runs out.
     pub fn expiry(&self) -> Option<Timestamp> {
         Some(duration::after(self.created, self.spec.expire_after?))

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::conditions::INSTANCE_TERMINATING;
 use crate::{
     Attachment, Backoff, Closure, DaemonSet, Key, NamedAttachLimits, Namespace, Node, NodeClaim, NodeClass, NodePool,
-    Pdb, Pod, PodShape, Reason, Resources, Shapes, StorageClass, Volume, VolumeClaim, keys,
+    Pdb, Pod, PodShape, Reason, Refusal, Resources, Shapes, StorageClass, Volume, VolumeClaim, keys,
 };
 
 /// Objects of one kind by key, in a fixed order so that equal clusters give equal plans.
@@ -96,6 +96,8 @@ tables! {
     closures: Closure(Closure) by |closure| closure.key.clone(),
     /// By pool.
     backoffs: Backoff(Backoff) by |backoff| backoff.pool.clone(),
+    /// By workload.
+    refusals: Refusal(Refusal) by |refusal| refusal.workload.clone(),
     /// No node is disrupted that one of these could bear on.
     unreadable: Unreadable(Unreadable) by |object| Unreadable::key_for(&object.kind, &object.key),
 }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
-use tenon_model::{CPU, NODES, NodeTerm, Requirement, Unschedulable, quantity};
+use tenon_model::{CPU, NODES, NodeTerm, Refusal, Requirement, Unschedulable, quantity};
 
 use crate::bits::Bits;
 use crate::snapshot::Class;
@@ -74,6 +74,11 @@ impl<'i> Inquiry<'i> {
         let reach = &snapshot.reaches[snapshot.fits[class.fit].reach];
         if let Some(taint) = self.pool.source.spec.taints.iter().find(|taint| reach.is_barred_by(taint)) {
             return Err(format!("does not tolerate the taint {taint} of pool {name}"));
+        }
+        if let Some(Refusal { message, retry, .. }) = reach.refusal_in(name) {
+            return Err(format!(
+                "kube-scheduler refused it a new node of pool {name} (it said \"{message}\"; next try at {retry:.0})"
+            ));
         }
         if self.offers.is_empty() {
             return Err(format!("no instance type meets the requirements of pool {name}"));

@@ -8,7 +8,7 @@ use tenon_model::{Effect, Operator, PodShape, PodTerm, Requirement, Spread, Weig
 use super::Basis;
 use super::amounts::Amounts;
 use super::groups::{Group, Members, Membership, Role, Rule};
-use super::reach::Reach;
+use super::reach::{Reach, Refused};
 use super::volumes::VolumeNeeds;
 use crate::interner::Interner;
 
@@ -43,6 +43,7 @@ pub(super) struct Likeness<'a> {
     pub volumes: VolumeNeeds<'a>,
     pub movable: bool,
     pub terminating: bool,
+    pub refused: Option<Refused<'a>>,
 }
 
 /// One step of relaxation.
@@ -84,7 +85,15 @@ impl<'a> Classes<'a> {
             let shape = shapes[likeness.shape];
             let mut levels = vec![all.hard_rules(basis, shape, &likeness.volumes, likeness.movable)];
             if likeness.movable {
+                if likeness.refused.is_some() {
+                    levels[0].reach = all.narrowed(levels[0].reach, |reach| reach.refused = likeness.refused);
+                }
                 all.add_preferences(&mut levels, shape, soft_taints, basis.input.options.ignore_preferences);
+                if let Some(terms) = likeness.refused.map(|it| &it.refusal.elsewhere).filter(|it| !it.is_empty()) {
+                    let top = levels[levels.len() - 1].clone();
+                    let reach = all.narrowed(top.reach, |reach| reach.clauses.push(terms.clone()));
+                    levels.push(Level { reach, ..top });
+                }
                 if may_waive {
                     levels.insert(0, Level { waives_min_values: true, ..levels[0].clone() });
                 }

@@ -114,11 +114,21 @@ impl<'a> Host<'a> {
     }
 
     pub fn is_within(&self, reach: &Reach) -> bool {
-        self.tolerated_by(reach) && self.outlook.looks.iter().all(|labels| reach.selects(self.machine.name(), labels))
+        self.tolerated_by(reach)
+            && !self.has_refused(reach)
+            && self.outlook.looks.iter().all(|labels| reach.selects(self.machine.name(), labels))
     }
 
     pub fn may_be_within(&self, reach: &Reach) -> bool {
         self.tolerated_by(reach) && self.outlook.looks.iter().any(|labels| reach.selects(self.machine.name(), labels))
+    }
+
+    fn has_refused(&self, reach: &Reach) -> bool {
+        let Machine { node, claim } = self.machine;
+        reach.refused.is_some_and(|refused| {
+            node.is_some_and(|node| refused.refusal.covers(node, claim))
+                || claim.and_then(NodeClaim::pool).is_some_and(|pool| reach.refusal_in(pool).is_some())
+        })
     }
 
     fn tolerated_by(&self, reach: &Reach) -> bool {

@@ -151,7 +151,9 @@ impl<'a> Market<'a> {
     /// The types at a site whose nodes are within `reach`.
     pub fn kinds_within(&self, site: &Site, reach: &Reach, cache: &mut KindCache) -> Bits {
         let pool = &self.pools[site.pool];
-        if pool.source.spec.taints.iter().any(|taint| reach.is_barred_by(taint)) {
+        if pool.source.spec.taints.iter().any(|taint| reach.is_barred_by(taint))
+            || reach.refusal_in(&pool.source.name).is_some()
+        {
             return Bits::default();
         }
         let mut kinds = site.kinds.clone();

@@ -24,7 +24,7 @@ use self::groups::{Group, Topology};
 pub(crate) use self::hosts::{Host, Machine};
 use self::labels::Vocabulary;
 use self::market::{KindCache, Market};
-use self::reach::Reach;
+use self::reach::{Reach, Refused};
 use self::volumes::{SeenLimits, Volumes};
 use crate::Input;
 use crate::bits::Bits;
@@ -222,7 +222,9 @@ impl<'a> Census<'a> {
             });
             let (volumes, mut obstacle) = volumes.needs(pod);
             let terminating = pod.deleted.is_some() && !movable;
-            let class = census.likenesses.intern(Likeness { shape, volumes, movable, terminating });
+            let refusal = cluster.refusal_of(pod).filter(|_| movable);
+            let refused = refusal.map(|refusal| Refused { refusal, pools: refusal.pools_closed_to(pod) });
+            let class = census.likenesses.intern(Likeness { shape, volumes, movable, terminating, refused });
             if movable {
                 if pod.shape.resource_claims {
                     obstacle = Some("it has dynamic resource (DRA) claims, which are not supported".to_owned());
@@ -251,6 +253,7 @@ impl<'a> Basis<'a> {
                 continue;
             }
             vocabulary.add_shape(shape);
+            vocabulary.add_terms(likeness.refused.into_iter().flat_map(|it| &it.refusal.elsewhere));
             vocabulary.add_terms(likeness.volumes.topology.iter().copied().flatten());
             if likeness.volumes.shared.iter().any(|claim| claim.unbound) {
                 vocabulary.add_topology_key(keys::ZONE);

@@ -1,6 +1,6 @@
 //! The rules that depend on a node alone: its labels, name and taints.
 
-use tenon_model::{Effect, Labels, NodeTerm, Operator, PodShape, Requirement, Taint, Toleration};
+use tenon_model::{Effect, Key, Labels, NodeTerm, Operator, PodShape, Refusal, Requirement, Taint, Toleration};
 
 /// Which nodes a pod accepts, whatever runs on them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -10,6 +10,14 @@ pub(crate) struct Reach<'a> {
     /// `None` disregards taints.
     pub tolerations: Option<&'a [Toleration]>,
     pub avoids_soft_taints: bool,
+    pub refused: Option<Refused<'a>>,
+}
+
+/// Where kube-scheduler will not put a pod, for reasons of its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Refused<'a> {
+    pub refusal: &'a Refusal,
+    pub pools: &'a [Key],
 }
 
 impl<'a> Reach<'a> {
@@ -33,6 +41,11 @@ impl<'a> Reach<'a> {
     pub fn is_barred_by(&self, taint: &Taint) -> bool {
         (self.avoids_soft_taints || taint.effect != Effect::PreferNoSchedule)
             && self.tolerations.is_some_and(|all| !all.iter().any(|toleration| toleration.tolerates(taint)))
+    }
+
+    /// The refusal that closes a pool to it.
+    pub fn refusal_in(&self, pool: &str) -> Option<&'a Refusal> {
+        self.refused.filter(|it| it.pools.iter().any(|closed| **closed == *pool)).map(|it| it.refusal)
     }
 
     pub fn selects(&self, name: &str, labels: &Labels) -> bool {

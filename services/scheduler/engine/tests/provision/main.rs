@@ -5,6 +5,7 @@ mod checker;
 mod in_flight;
 mod price;
 mod random;
+mod refusals;
 mod topology;
 mod volumes;
 
