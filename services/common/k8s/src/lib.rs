@@ -3,3 +3,4 @@
 pub mod client;
 pub mod compact;
 pub mod crds;
+pub mod records;
