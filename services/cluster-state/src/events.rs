@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Event, ObjectReference};
@@ -11,10 +12,15 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 use tenon_model::{Node, NodeClaim, NodePool, PodRef};
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval};
+
+use crate::records::History;
 
 const REPEAT_AFTER: Duration = Duration::from_secs(300);
 const PACE: Duration = Duration::from_millis(20);
+/// Lets the pace hold when the API server is slow to answer.
+const IN_FLIGHT: usize = 16;
 const QUEUE: usize = 2000;
 /// Routine events wait in a short queue of their own, so a burst of them neither loads the API server nor delays others.
 const ROUTINE_PACE: Duration = Duration::from_millis(200);
@@ -24,6 +30,10 @@ const MAX_MESSAGE: usize = 1024;
 /// What an event is about.
 pub trait Subject {
     fn reference(&self) -> ObjectReference;
+
+    fn as_claim(&self) -> Option<&NodeClaim> {
+        None
+    }
 }
 
 fn reference(api_version: &str, kind: &str, key: &str, uid: &str) -> ObjectReference {
@@ -54,6 +64,10 @@ impl Subject for NodeClaim {
     fn reference(&self) -> ObjectReference {
         reference("karpenter.sh/v1", "NodeClaim", &self.name, &self.uid)
     }
+
+    fn as_claim(&self) -> Option<&NodeClaim> {
+        Some(self)
+    }
 }
 
 impl Subject for NodePool {
@@ -63,6 +77,8 @@ impl Subject for NodePool {
 }
 
 pub struct Recorder {
+    /// Warnings about NodeClaims go here too, to outlive the hour that events last.
+    pub history: Arc<History>,
     important: mpsc::Sender<Event>,
     routine: mpsc::Sender<Event>,
     hasher: RandomState,
@@ -77,14 +93,14 @@ struct Recent {
 
 impl Recorder {
     /// Its tasks end once it is dropped and the queues are empty.
-    pub fn start(client: &Client) -> Self {
+    pub fn start(client: &Client, history: Arc<History>) -> Self {
         let queue = |size, pace| {
             let (sender, receiver) = mpsc::channel(size);
             tokio::spawn(publish(client.clone(), receiver, pace));
             sender
         };
         let (important, routine) = (queue(QUEUE, PACE), queue(ROUTINE_QUEUE, ROUTINE_PACE));
-        Self { important, routine, hasher: RandomState::new(), recent: Mutex::default() }
+        Self { history, important, routine, hasher: RandomState::new(), recent: Mutex::default() }
     }
 
     pub fn normal(&self, subject: &impl Subject, reason: &str, message: &str) {
@@ -92,6 +108,11 @@ impl Recorder {
     }
 
     pub fn warning(&self, subject: &impl Subject, reason: &str, message: &str) {
+        if let Some(claim) = subject.as_claim()
+            && self.recent.lock().admit(self.hasher.hash_one(("history", &claim.uid, reason, message)))
+        {
+            self.history.warned(claim, reason, message);
+        }
         self.record(&self.important, subject, "Warning", reason, message);
     }
 
@@ -146,13 +167,20 @@ impl Recent {
 async fn publish(client: Client, mut events: mpsc::Receiver<Event>, pace: Duration) {
     let mut ticks = interval(pace);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut sending = JoinSet::new();
     while let Some(event) = events.recv().await {
+        if sending.len() == IN_FLIGHT {
+            sending.join_next().await;
+        }
         ticks.tick().await;
         let api = Api::<Event>::namespaced(client.clone(), event.metadata.namespace.as_deref().unwrap_or_default());
-        if let Err(error) = api.create(&PostParams::default(), &event).await {
-            tracing::debug!(%error, reason = event.reason, "an event was lost");
-        }
+        sending.spawn(async move {
+            if let Err(error) = api.create(&PostParams::default(), &event).await {
+                tracing::debug!(%error, reason = event.reason, "an event was lost");
+            }
+        });
     }
+    sending.join_all().await;
 }
 
 /// At most `limit` bytes of `text`, without the control characters that a terminal would act on.

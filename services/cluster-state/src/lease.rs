@@ -114,6 +114,11 @@ fn next_transition(transitions: i32) -> i32 {
 }
 
 impl Term {
+    /// Its namespace and name.
+    pub fn lease_name(&self) -> (&str, &str) {
+        (self.elector.api.namespace().unwrap_or_default(), &self.elector.name)
+    }
+
     /// Checked before each change, because a process that was paused wakes up believing that it leads.
     pub fn check(&self) -> Result<()> {
         if Instant::now() >= *self.valid_until.lock() {

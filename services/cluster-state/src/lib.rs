@@ -13,6 +13,7 @@ mod actors;
 mod args;
 mod conditions;
 mod disruption;
+mod distrust;
 mod error;
 mod events;
 mod grpc;
@@ -23,6 +24,7 @@ mod manifest;
 mod metrics;
 mod mirror;
 mod provider;
+mod records;
 
 use std::sync::Arc;
 

@@ -35,7 +35,9 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
         }
         Ok::<_, Error>(())
     };
+    leader.reasons.planned(grant.kind, &plan);
     if grant.kind == WorkKind::Provision {
+        leader.distrust.planned(&plan);
         leader.nominations.replace(&leader, &plan.placements);
         for group in &plan.unschedulable {
             group.pods.iter().for_each(|pod| leader.events.warning(pod, "FailedScheduling", &group.reason));

@@ -34,6 +34,7 @@ use self::work::Board;
 use crate::actors::{Actors, Next, Turn};
 use crate::args::Settings;
 use crate::disruption;
+use crate::distrust::{self, Distrust};
 use crate::error::Result;
 use crate::events::Recorder;
 use crate::lease::{Elector, Term};
@@ -41,6 +42,7 @@ use crate::lifecycle::{self, Steering};
 use crate::metrics::Metrics;
 use crate::mirror::{Mirror, Store};
 use crate::provider::Provider;
+use crate::records::{self, History, Reasons};
 
 /// Each has its own rate limit, so that none waits for another.
 pub struct Clients {
@@ -89,6 +91,8 @@ pub struct Leader {
     pub facts: Facts,
     pub health: Health,
     pub nominations: Nominations,
+    pub distrust: Arc<Distrust>,
+    pub reasons: Reasons,
     pub steering: Steering,
     pub moves: disruption::Moves,
     pub drift: disruption::Drift,
@@ -103,6 +107,14 @@ pub struct Leader {
     pub class_actors: Arc<Actors>,
 }
 
+/// What a leader that loses its Lease for a moment takes into the very next term.
+#[derive(Clone, Default)]
+struct Legacy {
+    epoch: u64,
+    distrust: Arc<Distrust>,
+    history: Arc<History>,
+}
+
 impl Replica {
     /// Stands for election and leads whenever it wins, until `shutdown`.
     pub async fn lead(
@@ -115,19 +127,23 @@ impl Replica {
             self.mirror.wait_until(|freshness| freshness.is_synced()).await;
             elector.acquire().await
         };
+        let mut legacy = Legacy::default();
         while let Some(term) = shutdown.run_until_cancelled(elected()).await {
             tracing::info!(epoch = term.epoch, "leading");
             self.metrics.leader.set(1);
-            let leader = Leader::new(&self, term.clone());
+            let unbroken = Some(legacy).filter(|last| last.epoch + 1 == term.epoch);
+            legacy = Legacy { epoch: term.epoch, ..unbroken.unwrap_or_default() };
+            let leader = Leader::new(&self, term.clone(), legacy.clone());
             tokio::select! {
                 () = shutdown.cancelled() => {}
                 () = term.ended.cancelled() => {}
                 () = term.keep() => {}
                 () = leader.run(&announce) => {}
             }
+            records::close(&leader).await;
             term.resign().await;
             announce.send_replace(None);
-            [Kind::Closure, Kind::Backoff].into_iter().for_each(|kind| self.mirror.clear(kind));
+            [Kind::Closure, Kind::Backoff, Kind::Refusal].into_iter().for_each(|kind| self.mirror.clear(kind));
             self.metrics.leader.set(0);
             tracing::info!(epoch = term.epoch, "no longer leading");
         }
@@ -135,7 +151,7 @@ impl Replica {
 }
 
 impl Leader {
-    fn new(replica: &Replica, term: Arc<Term>) -> Arc<Self> {
+    fn new(replica: &Replica, term: Arc<Term>, legacy: Legacy) -> Arc<Self> {
         let Replica { mirror, clients, .. } = replica;
         let client = fenced(&clients.writes, &term);
         Arc::new_cyclic(|this| Self {
@@ -143,7 +159,7 @@ impl Leader {
             providers: replica.providers.clone(),
             settings: replica.settings,
             metrics: replica.metrics.clone(),
-            events: Recorder::start(&fenced(&clients.events, &term)),
+            events: Recorder::start(&fenced(&clients.events, &term), legacy.history),
             pools: Store::new(&client, mirror),
             claims: Store::new(&client, mirror),
             nodes: Store::new(&client, mirror),
@@ -152,6 +168,8 @@ impl Leader {
             facts: Facts::new(&clients.endpoint),
             health: Health::default(),
             nominations: Nominations::default(),
+            distrust: legacy.distrust,
+            reasons: Reasons::default(),
             steering: Steering::new(&fenced(&clients.steering, &term), mirror),
             moves: disruption::Moves::default(),
             drift: disruption::Drift::default(),
@@ -170,8 +188,11 @@ impl Leader {
     async fn run(self: &Arc<Self>, announce: &watch::Sender<Option<Arc<Leader>>>) {
         // Our watches may lag behind the last writes of the leader before.
         tokio::join!(self.claims.sync(), self.nodes.sync());
+        self.mirror.update(|state| self.distrust.resume(state));
         let _subscription = triggers::subscribe(self);
         let mut tasks = JoinSet::new();
+        tasks.spawn(records::keep(self.clone()));
+        tasks.spawn(distrust::watch(self.clone()));
         tasks.spawn(lifecycle::steer(self.clone()));
         tasks.spawn(lifecycle::reread_booting_nodes(self.clone()));
         tasks.spawn(disruption::evacuate(self.clone()));

@@ -43,10 +43,14 @@ impl Nominations {
         let seats = self.0.lock();
         let planned = claim.planned_pods().filter(|pod| !seats.by_pod.contains_key(*pod));
         let placed = seats.by_claim.get(&claim.name).into_iter().flatten().map(|pod| &**pod);
+        let refused = |pod: &Pod| {
+            let refusal = state.cluster.refusal_of(pod);
+            refusal.is_some_and(|refusal| state.node_of(claim).is_some_and(|node| refusal.covers(&node, Some(claim))))
+        };
         planned
             .chain(placed)
             .filter_map(|key| state.cluster.pods.get(key))
-            .filter(|pod| pod.is_waiting())
+            .filter(|pod| pod.is_waiting() && !refused(pod))
             .cloned()
             .collect()
     }

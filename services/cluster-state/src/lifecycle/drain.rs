@@ -116,6 +116,8 @@ pub async fn evict(leader: &Leader, pod: &Arc<Pod>) -> Result<(), String> {
     match leader.pods.evict(&Object::Pod(pod.clone())).await {
         Ok(()) => {
             leader.metrics.eviction(200);
+            let claim = pod.node_name.as_ref().and_then(|node| leader.mirror.read().claim_on(node));
+            claim.inspect(|claim| leader.events.history.evicted_from(claim));
             leader.events.routine(&pod.reference(), "Evicted", "Evicted, because its node is going away");
             Ok(())
         }

@@ -97,6 +97,7 @@ fn traced(claim: &NodeClaim, span: Span) -> Span {
 pub async fn delete(leader: &Leader, claim: &NodeClaim, reason: &str) -> Result<bool> {
     let current = leader.mirror.read().claim(&claim.name).filter(|now| now.uid == claim.uid && now.deleted.is_none());
     let Some(current) = current else { return Ok(false) };
+    leader.events.history.deleting(claim, reason);
     leader.claims.delete(&Object::NodeClaim(current), Guard::Unchanged, None).await?;
     tracing::info!(nodeclaim = %claim.name, node = claim.status.node_name, reason, "deleted a NodeClaim");
     leader.metrics.disrupted(claim, reason);

@@ -41,15 +41,17 @@ fn reason(state: &State, class: &Class) -> String {
             let site = &market.sites[at];
             site.offers.iter().map(move |it| (at, it, true)).chain(site.withheld.iter().map(move |it| (at, it, false)))
         });
-        let mut inquiry = Inquiry { state, class, pool, name: &pool.source.name, offers: offers.collect() };
-        inquiry
-            .run()
-            .err()
-            .unwrap_or_else(|| format!("pool {} has no node that suits it and the pods around it", inquiry.name))
+        let mut inquiry =
+            Inquiry { state, class, pool, name: &pool.source.name, offers: offers.collect(), meant: false };
+        let fallback = || format!("pool {} has no node that suits it and the pods around it", pool.source.name);
+        let why = inquiry.run().err().unwrap_or_else(fallback);
+        (inquiry.meant, why)
     });
-    let idle = market.idle_pools.iter().map(|(pool, cause)| format!("pool {} {cause}", pool.name));
+    // An event has room for only so much, and pools that the pod never asked for are the least of its troubles.
+    let (meant, others): (Vec<_>, Vec<_>) = active.partition(|(meant, _)| *meant);
+    let idle = market.idle_pools.iter().map(|(pool, cause)| (true, format!("pool {} {cause}", pool.name)));
     let count = market.pools.len() + market.idle_pools.len();
-    let mut parts: Vec<_> = active.chain(idle).take(MOST_LISTED).collect();
+    let mut parts: Vec<_> = meant.into_iter().chain(idle).chain(others).map(|(_, why)| why).take(MOST_LISTED).collect();
     match count {
         0 => parts.push("no node has room for it, and there is no NodePool".to_owned()),
         _ if count > MOST_LISTED => parts.push(format!("{} more pools cannot run it either", count - MOST_LISTED)),
@@ -65,6 +67,8 @@ struct Inquiry<'i> {
     name: &'i str,
     /// What is still in the running: the site, the offer, and whether it is for sale.
     offers: Vec<(usize, &'i Offer<'i>, bool)>,
+    /// The pool's taints and labels suit the pod.
+    meant: bool,
 }
 
 impl<'i> Inquiry<'i> {
@@ -74,11 +78,6 @@ impl<'i> Inquiry<'i> {
         let reach = &snapshot.reaches[snapshot.fits[class.fit].reach];
         if let Some(taint) = self.pool.source.spec.taints.iter().find(|taint| reach.is_barred_by(taint)) {
             return Err(format!("does not tolerate the taint {taint} of pool {name}"));
-        }
-        if let Some(Refusal { message, retry, .. }) = reach.refusal_in(name) {
-            return Err(format!(
-                "kube-scheduler refused it a new node of pool {name} (it said \"{message}\"; next try at {retry:.0})"
-            ));
         }
         if self.offers.is_empty() {
             return Err(format!("no instance type meets the requirements of pool {name}"));
@@ -92,6 +91,12 @@ impl<'i> Inquiry<'i> {
                     format!("needs {}, which no new node of pool {name} has", alternatives(terms))
                 })?,
             }
+        }
+        self.meant = true;
+        if let Some(Refusal { message, retry, .. }) = reach.refusal_in(name) {
+            return Err(format!(
+                "kube-scheduler refused it a new node of pool {name} (it said \"{message}\"; next try at {retry:.0})"
+            ));
         }
         self.keep(
             |site, offer, _| snapshot.kinds(class.fit)[site].has(offer.kind),
