@@ -4,6 +4,7 @@ mod catalog;
 pub mod control_plane;
 mod convert;
 mod crds;
+mod inspect;
 mod manifest;
 mod plan;
 mod ports;
@@ -28,6 +29,12 @@ enum Command {
     Up(up::Args),
     /// Show what would be launched and removed, and at what price; needs no cluster
     Plan(plan::Args),
+    /// Say why a pod is pending, why a node stays or goes, or what holds a pool up
+    Explain(inspect::explain::Args),
+    /// Show the timeline of launches and disruptions
+    History(inspect::history::Args),
+    /// Watch the nodes, their fill and price, and the pending pods
+    Top(inspect::top::Args),
     /// Save a cluster, without secrets, as a file that `plan` replays
     Snapshot(snapshot::Args),
     /// Print v1beta1 pools and node classes as v1
@@ -53,6 +60,9 @@ pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Up(args) => block_on(up::run(args)),
         Command::Plan(args) => block_on(plan::run(args)),
+        Command::Explain(args) => block_on(inspect::explain::run(args)),
+        Command::History(args) => block_on(inspect::history::run(args)),
+        Command::Top(args) => block_on(inspect::top::run(args)),
         Command::Snapshot(args) => block_on(snapshot::run(args)),
         Command::Convert(args) => convert::run(&args),
         Command::Serve(service) => serve::run(service),

@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+pub(crate) const HOURS_A_MONTH: f64 = 730.0;
+
 /// Others' text with control characters spelt out, so that it cannot move the cursor or reorder what is shown.
 pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -24,6 +26,13 @@ pub(crate) fn dollars(amount: f64, decimals: usize) -> String {
     let text = format!("{:.decimals$}", amount.abs());
     let (whole, fraction) = text.split_at(text.find('.').unwrap_or(text.len()));
     whole.parse().map_or_else(|_| format!("${text}"), |whole| format!("${}{fraction}", indicatif::HumanCount(whole)))
+}
+
+/// The full and the empty part of a bar. Only nothing looks like nothing.
+pub(crate) fn bar(percent: i64, width: usize) -> (String, String) {
+    let percent = percent.clamp(0, 100) as usize;
+    let full = ((percent * width + 50) / 100).max(percent.min(width).min(1));
+    ("█".repeat(full), "░".repeat(width - full))
 }
 
 /// The candidate that `word` is most likely a slip for.

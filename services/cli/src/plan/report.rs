@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
-use tenon_model::{CPU, Catalog, Cluster, Labels, MEMORY, NodeClaim, PodRef, keys};
+use tenon_model::{CPU, Catalog, Cluster, Labels, MEMORY, NodeClaim, PodRef};
 
 use super::solve::Solution;
 use crate::catalog;
@@ -162,12 +162,9 @@ fn prices<'a>(cluster: &'a Cluster, catalog: &Catalog, notes: &mut Notes) -> BTr
         let (name, labels) = node.map_or((&claim.name, &claim.labels), |node| (&node.name, &node.labels));
         machines.insert(name, (labels, Some(claim)));
     }
-    let recorded = |claim: &NodeClaim| {
-        claim.annotations.get(keys::PRICE)?.parse().ok().filter(|p: &f64| p.is_finite() && *p >= 0.0)
-    };
     let prices: BTreeMap<_, _> = (machines.iter())
         .filter_map(|(name, (labels, claim))| {
-            Some((*name, catalog::price(catalog, labels).or_else(|| recorded((*claim)?))?))
+            Some((*name, catalog::price(catalog, labels).or_else(|| (*claim)?.price())?))
         })
         .collect();
     if prices.len() < machines.len() {

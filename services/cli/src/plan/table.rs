@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use comfy_table::{CellAlignment, Table};
 
 use super::report::{Launch, Report};
-use crate::text::{count, dollars, printable};
+use crate::text::{HOURS_A_MONTH, count, dollars, printable};
 
-const HOURS_A_MONTH: f64 = 730.0;
 const MAX_ROWS: usize = 40;
 const PODS_NAMED: usize = 3;
 

@@ -15,7 +15,7 @@ use crate::text::{self, count, dollars, printable};
 
 /// With its heading and total, the panel then fits a terminal of 24 lines.
 const MAX_ROWS: usize = 14;
-const BAR_WIDTH: i64 = 12;
+const BAR_WIDTH: usize = 12;
 
 pub(super) struct View {
     pub(super) nodes: Vec<NodeRow>,
@@ -79,13 +79,13 @@ impl NodeRow {
             (None, false) => "booting",
         };
         let percent = (self.cpu.saturating_mul(100) / node.allocatable.get(CPU).max(1)).clamp(0, 100);
-        let bar: String = (0..BAR_WIDTH).map(|i| if i * 100 < percent * BAR_WIDTH { '█' } else { '░' }).collect();
+        let (full, empty) = text::bar(percent, BAR_WIDTH);
         [
             label(keys::INSTANCE_TYPE),
             label(keys::ZONE),
             state.into(),
             format!("{:>4}", self.pods),
-            format!("{bar} {percent:>3}%"),
+            format!("{full}{empty} {percent:>3}%"),
             format!("{:>6.3}", self.price),
         ]
     }

@@ -1,0 +1,212 @@
+//! Why a machine stays, or what it waits for on its way in or out.
+
+use serde_json::Value;
+use tenon_k8s::records::{Entry, Step};
+use tenon_model::conditions::{DISRUPTION_REASON, DRIFTED, INITIALIZED};
+use tenon_model::{CPU, MEMORY, NodeClaim, Pod, keys};
+
+use super::facts::Facts;
+use super::{Explanation, amount};
+use crate::inspect::history;
+use crate::inspect::machine::{Machine, Stage, percent, requests};
+use crate::inspect::style::Tone;
+use crate::text::{count, dollars};
+
+pub(super) fn explain(facts: &Facts, name: &str) -> Option<Explanation> {
+    let Some(machine) = facts.machine(name) else { return gone(facts, name) };
+    let stage = machine.stage(facts.kept(&machine));
+    let since = |kind| machine.claim?.status.conditions.true_since(kind);
+    let since = match stage {
+        Stage::Launching | Stage::Joining | Stage::Starting => Some(machine.created()),
+        Stage::Disrupting => since(DISRUPTION_REASON),
+        Stage::Terminating => machine.deleted(),
+        Stage::Ready => since(INITIALIZED),
+        Stage::NotReady | Stage::Held | Stage::Cordoned => None,
+    };
+    let mut it = Explanation::new(&format!("{stage:?}"), stage.tone(), since);
+    let pods: Vec<&Pod> = facts.cluster.pods.values().filter(|pod| !pod.terminal).map(|pod| &**pod).collect();
+    match machine.claim {
+        None if machine.label(keys::NODE_POOL).is_empty() => {
+            it.why.push("Tenon does not manage it. It counts the node's room, and never removes it.".into());
+        }
+        None => {
+            it.why.push("It has a pool's label and no NodeClaim. If its machine is Tenon's, it is an orphan.".into())
+        }
+        Some(claim) => {
+            it.history = history::about(&facts.records.history, &claim.name);
+            match stage {
+                Stage::Launching | Stage::Joining | Stage::Starting => {
+                    it.why.push(format!("It was bought for {}.", count(claim.planned_pods().count(), "pod")));
+                    on_its_way(&machine, &mut it);
+                }
+                Stage::Disrupting => disrupting(facts, &machine, claim, &mut it),
+                Stage::Terminating => terminating(&machine, claim, &mut it),
+                _ => staying(facts, &machine, &mut it),
+            }
+            // The leader names the first that it meets, and a user needs them all.
+            for blocker in pods.iter().filter_map(|pod| facts.cluster.eviction_blocker(pod, facts.now)) {
+                it.block(&blocker);
+            }
+            if machine.node.is_some_and(|node| node.do_not_disrupt) && stage != Stage::Terminating {
+                it.block(&format!("its Node has the annotation {}", keys::DO_NOT_DISRUPT));
+            }
+        }
+    }
+    details(&machine, &pods, &mut it);
+    Some(it)
+}
+
+/// `m5.large, spot, in us-east-1a, $0.040 an hour`, as far as that is known.
+pub(super) fn describe(machine: &Machine) -> String {
+    let [kind, capacity, zone] = [keys::INSTANCE_TYPE, keys::CAPACITY_TYPE, keys::ZONE].map(|key| machine.label(key));
+    offering([kind, capacity, zone], machine.claim.and_then(NodeClaim::price))
+}
+
+fn offering([kind, capacity, zone]: [&str; 3], price: Option<f64>) -> String {
+    let zone = if zone.is_empty() { String::new() } else { format!("zone {zone}") };
+    let price = price.map_or_else(String::new, |price| format!("{} an hour", dollars(price, 3)));
+    [kind, capacity, &zone, &price].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ")
+}
+
+pub(super) fn on_its_way(machine: &Machine, it: &mut Explanation) {
+    let Some(claim) = machine.claim else { return };
+    let (why, next) = if !claim.is_launched() {
+        ("The cloud has not returned a machine yet.", "After three errors Tenon gives the claim up, and plans again.")
+    } else if machine.node.is_none() && claim.status.node_name.is_empty() {
+        (
+            "The machine is running, and its Node has not joined yet.",
+            "Tenon replaces it at --registration-timeout. If it takes more than a few minutes, read the machine's boot \
+             log: the usual causes are its role, its network and its user data.",
+        )
+    } else {
+        (
+            "The Node has joined, and is not ready for pods yet.",
+            "Tenon replaces it at --initialization-timeout. Until then it waits for the kubelet and the DaemonSets, such \
+             as the network plugin or a device plugin.",
+        )
+    };
+    it.why.push(why.into());
+    machine.obstacle().into_iter().for_each(|obstacle| it.block(obstacle));
+    it.remedies.push(next.into());
+}
+
+fn staying(facts: &Facts, machine: &Machine, it: &mut Explanation) {
+    match facts.kept(machine) {
+        None if facts.records.nodes.partial => {
+            it.why.push("Tenon's record has no room for every node's reason.".into())
+        }
+        None => it.why.push("Tenon has recorded no verdict on it yet. That normally takes less than 20 s.".into()),
+        Some(kept) => match &kept.wanted {
+            Some(reason) => {
+                it.why.push(format!("It should go, because {}, but it is held back.", cause(reason, machine)));
+                it.block(&kept.text);
+            }
+            None => it.why.push(format!("It stays, because {}.", kept.text)),
+        },
+    }
+    if machine.node.is_none_or(|node| !node.ready) {
+        it.why.push("Its Node is not Ready, which counts against its pool's disruption budgets.".into());
+    }
+}
+
+fn disrupting(facts: &Facts, machine: &Machine, claim: &NodeClaim, it: &mut Explanation) {
+    it.why.push(format!("It is going, because {}.", cause(machine.disruption().unwrap_or_default(), machine)));
+    let record = claim.annotations.get(keys::DISRUPTION).and_then(|text| serde_json::from_str::<Value>(text).ok());
+    let names =
+        record.iter().filter_map(|record| record["replacements"].as_array()).flatten().filter_map(Value::as_str);
+    let mut waiting = false;
+    for (name, replacement) in names.filter_map(|name| Some((name, facts.machine(name)?))) {
+        it.why.push(format!("nodeclaim/{name} ({}) takes its place.", describe(&replacement)));
+        if replacement.claim.is_some_and(|claim| !claim.is_initialized()) {
+            let obstacle = replacement.obstacle().map_or_else(String::new, |obstacle| format!(": {obstacle}"));
+            it.block(&format!("its replacement nodeclaim/{name} is not Ready yet{obstacle}"));
+            waiting = true;
+        }
+    }
+    it.remedies.push(match waiting {
+        true => "No pod is evicted until then. If the replacement fails, the move is rolled back.".into(),
+        false => "Its pods are being evicted. If none can be for 15 minutes, the move is rolled back.".into(),
+    });
+}
+
+fn terminating(machine: &Machine, claim: &NodeClaim, it: &mut Explanation) {
+    let deletion = it.history.iter().rfind(|entry| entry.event == Step::Deleted && *entry.node_claim == *claim.name);
+    it.why.push(match deletion.map(|entry| &*entry.reason).or(machine.disruption()) {
+        Some("") => "It has been deleted, and not by Tenon.".into(),
+        Some(reason) => format!("It has been deleted, because {}.", cause(reason, machine)),
+        None => "It has been deleted.".into(),
+    });
+    it.why.push("Its pods are evicted and its volumes detached, and then the machine is stopped.".into());
+    machine.obstacle().into_iter().for_each(|obstacle| it.block(obstacle));
+    let deadline = claim.annotations.get(keys::TERMINATION_TIMESTAMP);
+    it.remedies.extend(deadline.map(|time| format!("Its terminationGracePeriod ends the wait at {time}.")));
+}
+
+fn cause(reason: &str, machine: &Machine) -> String {
+    let drift = machine.claim.and_then(|claim| claim.status.conditions.get(DRIFTED));
+    match (reason, drift) {
+        ("Empty", _) => "it is empty".into(),
+        ("Underutilized", _) => "its pods can run for less".into(),
+        ("Drifted", Some(drift)) => format!("it has drifted ({})", drift.reason),
+        ("Drifted", None) => "it has drifted".into(),
+        ("Expired", _) => "of its expireAfter".into(),
+        ("DaemonSetPending", _) => "it has no room for a DaemonSet's pod".into(),
+        ("Interrupted", _) => "the cloud interrupted it".into(),
+        ("NodeDeleted", _) => "its Node was deleted".into(),
+        ("GarbageCollected", _) => "its machine had gone".into(),
+        ("RegistrationTimeout", _) => "its Node never joined".into(),
+        ("InitializationTimeout", _) => "its Node never became usable".into(),
+        (other, _) => format!("of {other}"),
+    }
+}
+
+fn details(machine: &Machine, pods: &[&Pod], it: &mut Explanation) {
+    it.detail("node", machine.node.map_or("", |node| &node.name));
+    it.detail("nodeclaim", machine.claim.map_or("", |claim| &claim.name));
+    it.detail("nodepool", machine.label(keys::NODE_POOL));
+    it.detail("machine", describe(machine));
+    it.detail("providerID", machine.claim.map_or("", |claim| &claim.status.provider_id));
+    if let Some(node) = machine.node {
+        let daemons = pods.iter().filter(|pod| pod.shape.belongs_to_node()).count();
+        let daemons = if daemons > 0 { format!(", {daemons} of them the node's own") } else { String::new() };
+        it.detail("pods", format!("{}{daemons}", pods.len()));
+        let used = requests(pods.iter().copied());
+        for resource in [CPU, MEMORY] {
+            let (used, room) = (used.get(resource), node.allocatable.get(resource));
+            let share = percent(used, room).unwrap_or(0);
+            it.detail(
+                resource,
+                format!("{share}% requested: {} of {}", amount(resource, used), amount(resource, room)),
+            );
+        }
+    }
+    it.detail(
+        "expires",
+        machine.claim.and_then(NodeClaim::expiry).map_or_else(String::new, |time| format!("{time:.0}")),
+    );
+}
+
+/// One that only the history knows.
+fn gone(facts: &Facts, name: &str) -> Option<Explanation> {
+    let own: Vec<&Entry> = facts.records.history.iter().filter(|it| it.node_claim == name || it.node == name).collect();
+    let last = own.last()?;
+    let mut it = Explanation::new("Gone", Tone::Faint, Some(last.time));
+    let deletion = own.iter().rfind(|entry| entry.event == Step::Deleted);
+    let warning = own.iter().rfind(|entry| entry.event == Step::Warning);
+    it.why.push(match (deletion.map(|entry| &*entry.reason), warning) {
+        (Some(""), _) => "It was deleted, and not by Tenon.".into(),
+        (Some(reason), _) => {
+            let cause = cause(reason, &Machine { node: None, claim: None });
+            format!(
+                "It was deleted, because {}.",
+                cause.replace("it is ", "it was ").replace(" can ", " could ").replace("it has ", "it had ")
+            )
+        }
+        (None, Some(warning)) => format!("It failed: {}", warning.message),
+        (None, None) => "The history does not have its end.".into(),
+    });
+    it.detail("nodepool", &last.node_pool);
+    it.detail("machine", offering([&last.instance_type, &last.capacity_type, &last.zone], last.price_per_hour));
+    it.history = history::about(&facts.records.history, &last.node_claim);
+    Some(it)
+}
