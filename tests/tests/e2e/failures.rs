@@ -35,7 +35,8 @@ async fn sold_out_spot_falls_back_and_a_quota_is_named_on_the_pods() {
         view.nodes().iter().all(|node| node.label(keys::CAPACITY_TYPE) == keys::ON_DEMAND)
     });
     let claims = world.read(|view| view.ever("NodeClaim"));
-    world.throughout(Duration::from_secs(12), "claims do not churn", |view| view.ever("NodeClaim") == claims).await;
+    // The quota is tried again once a minute, with one claim.
+    world.throughout(Duration::from_secs(12), "claims do not churn", |view| view.ever("NodeClaim") <= claims + 1).await;
 }
 
 #[tokio::test]

@@ -4,9 +4,11 @@ mod agreement;
 mod consolidation;
 mod crds;
 mod failures;
+mod inspect;
 mod provider;
 mod replacement;
 mod scaling;
+mod stuck;
 mod termination;
 mod tracing;
 

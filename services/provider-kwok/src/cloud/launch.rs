@@ -19,6 +19,7 @@ use crate::machine::{self, Machine};
 
 /// Longer than a request to the API server may take.
 const LAUNCH_EXPIRY: Duration = Duration::from_secs(90);
+const QUOTA_RETRY: Duration = Duration::from_secs(60);
 
 /// A claim, and the offerings that it must not get.
 pub struct Order {
@@ -191,7 +192,7 @@ fn failure(class: FailureClass, reason: &str, message: String, offerings: Vec<Ve
         reason: reason.into(),
         message,
         offerings: offerings.iter().map(|selector| OfferingSelector { requirements: selector.to_wire() }).collect(),
-        retry_after: None,
+        retry_after: (class == FailureClass::Quota).then_some(QUOTA_RETRY).to_wire(),
         node_class_only: true,
     }
 }
