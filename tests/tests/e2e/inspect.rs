@@ -84,7 +84,7 @@ async fn a_replacement_is_explained_while_held_and_is_on_record_afterwards() {
         );
     }
     until_it_says(&world, "history", &[&format!("Drifted: replaces {old}"), "+0.100", "-0.100"]).await;
-    until_it_says(&world, &format!("explain nodeclaim/{old}"), &["Gone", "drifted"]).await;
+    until_it_says(&world, &format!("explain nodeclaim/{old}"), &["Gone", "Tenon deleted it (Drifted)"]).await;
 
     for (line, complaint) in
         [("explain nodepool defualt", "did you mean default?"), ("explain pod a,b", "not the name")]

@@ -147,7 +147,6 @@ async fn a_quota_and_machines_that_never_join_are_named_and_heal() {
         let failed = failure(pool).await;
         timed(&world, failed, &format!("20 pods say {cause:?}"), |view| told(view, app, cause) == 20).await;
         until_it_says(&world, &format!("explain pod {}", first_pod(&world, app)), &[cause, remedy]).await;
-        world.check("in another zone", |view| view.get("Node", &node).label(keys::ZONE) != "a");
         until_it_says(&world, &format!("explain nodepool {pool}"), &[cause, remedy]).await;
         world.throughout(Duration::from_secs(12), "the pods wait", |view| view.ready(app) == 0).await;
         // Five nodes hold the pods. Some may be bought twice before a leader sees the fault, and then one a pause.

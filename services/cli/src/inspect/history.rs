@@ -55,7 +55,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             )]);
         }
         write(page, "", shown, now);
-        if shown.len() < entries.len() {
+        if shown.len() < entries.len() && args.tail.is_none() {
             let earlier = count(entries.len() - shown.len(), "earlier step");
             page.line(&[(Tone::Faint, &format!("--tail {} adds {earlier}", entries.len()))]);
         }
@@ -80,7 +80,7 @@ pub(super) fn write(page: &mut Page, indent: &str, entries: &[Entry], now: Times
             rows[0][column].1.clear();
         }
     }
-    page.narrow(&mut rows, &[4, 5, 7, 3], 36);
+    page.narrow(&mut rows, &[4, 5, 7, 3], 44);
     page.table(indent, &rows);
 }
 

@@ -28,7 +28,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
     (&["no instance type meets", "(minvalues)"], "Widen the pool's requirements."),
     (&["reservations of pool"], "Enlarge the reservation, or let the pool use spot or on-demand capacity."),
     (
-        &["maxskew", "anti-affinity", "must share a", "topology"],
+        &["maxskew", "anti-affinity", "must share a", "topology spread", "topology label"],
         "Let a pool launch in more domains, or loosen the pod's spread or affinity.",
     ),
     (

@@ -195,13 +195,7 @@ fn gone(facts: &Facts, name: &str) -> Option<Explanation> {
     let warning = own.iter().rfind(|entry| entry.event == Step::Warning);
     it.why.push(match (deletion.map(|entry| &*entry.reason), warning) {
         (Some(""), _) => "It was deleted, and not by Tenon.".into(),
-        (Some(reason), _) => {
-            let cause = cause(reason, &Machine { node: None, claim: None });
-            format!(
-                "It was deleted, because {}.",
-                cause.replace("it is ", "it was ").replace(" can ", " could ").replace("it has ", "it had ")
-            )
-        }
+        (Some(reason), _) => format!("Tenon deleted it ({reason})."),
         (None, Some(warning)) => format!("It failed: {}", warning.message),
         (None, None) => "The history does not have its end.".into(),
     });

@@ -103,9 +103,11 @@ impl Overview {
                 (Some(kept), _) => {
                     kept.wanted.as_ref().map_or_else(|| kept.text.clone(), |it| format!("{it}, but {}", kept.text))
                 }
-                (None, Some(_)) => {
-                    machine.disruption().into_iter().chain(machine.obstacle()).collect::<Vec<_>>().join(": ")
-                }
+                (None, Some(_)) => match (machine.disruption(), machine.obstacle()) {
+                    (Some(reason), Some(obstacle)) => format!("it is going ({reason}): {obstacle}"),
+                    (Some(reason), None) => format!("it is going ({reason})"),
+                    (None, obstacle) => obstacle.unwrap_or_default().to_owned(),
+                },
                 (None, None) => "it has no NodeClaim, so Tenon does not manage it".into(),
             };
             Row {

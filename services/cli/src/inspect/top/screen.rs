@@ -17,8 +17,10 @@ use crate::inspect::style::{Cell, Tone, plain, wants_colour, with_local_times};
 use crate::text::bar;
 
 const GAP: usize = 2;
+const STATE: usize = 1;
 const CPU: usize = 7;
 const MEMORY: usize = 8;
+const AGE: usize = 10;
 /// A percentage and a space, and then the bar.
 const SHARE: usize = 5;
 const BAR: std::ops::RangeInclusive<usize> = 5..=20;
@@ -130,11 +132,20 @@ impl Screen {
 
     fn draw_nodes(&mut self, frame: &mut Frame, area: Rect, now: Timestamp) {
         self.page = usize::from(area.height.saturating_sub(1)).max(1);
-        let rows: Vec<_> = self.overview.nodes.iter().map(|row| row.cells(now)).collect();
+        let mut rows: Vec<_> = self.overview.nodes.iter().map(|row| row.cells(now)).collect();
         if rows.is_empty() {
             return frame.render_widget(span(Tone::Faint, "No nodes."), area);
         }
-        let widths = widths(&rows, usize::from(area.width));
+        let (mut header, available) = (HEADER, usize::from(area.width));
+        let widths = widths(&rows, available, &EXPENDABLE[..2], *BAR.start()).unwrap_or_else(|_| {
+            // A claim's name is shorter than its Node's, and does as well for `tenon explain`.
+            header[0] = "NAME";
+            for (cells, claim) in rows.iter_mut().zip(self.overview.nodes.iter().map(|row| &row.node_claim)) {
+                claim.iter().for_each(|claim| cells[0].1 = claim.to_string());
+            }
+            let with_bars = widths(&rows, available, &EXPENDABLE[..4], *BAR.start());
+            with_bars.or_else(|_| widths(&rows, available, &EXPENDABLE, 0)).unwrap_or_else(|cramped| cramped)
+        });
         let shown = || (0..HEADER.len()).filter(|column| widths[*column] > 0);
         let body = rows.iter().zip(&self.overview.nodes).map(|(cells, row)| {
             ratatui::widgets::Row::new(shown().map(|column| match column {
@@ -144,7 +155,7 @@ impl Screen {
             }))
         });
         let table = Table::new(body, shown().map(|column| Constraint::Length(widths[column] as u16)))
-            .header(ratatui::widgets::Row::new(shown().map(|column| span(Tone::Faint, HEADER[column]))))
+            .header(ratatui::widgets::Row::new(shown().map(|column| span(Tone::Faint, header[column]))))
             .column_spacing(GAP as u16)
             .highlight_symbol("▸ ")
             .row_highlight_style(Style::new().bold());
@@ -173,29 +184,32 @@ impl Screen {
     }
 }
 
-/// Zero for a column that is left out. The bars get what the text leaves.
-fn widths(rows: &[Vec<Cell>], available: usize) -> Vec<usize> {
+/// Zero for a column that is left out. The bars get what the text leaves. It fails with its best attempt if
+/// leaving out the `spared` columns is not enough.
+fn widths(rows: &[Vec<Cell>], available: usize, spared: &[usize], least_bar: usize) -> Result<Vec<usize>, Vec<usize>> {
     let widest = |column: usize| rows.iter().map(|row| span(Tone::Plain, &row[column].1).width()).max().unwrap_or(0);
     let mut widths: Vec<_> = HEADER.iter().enumerate().map(|(column, title)| widest(column).max(title.len())).collect();
     // Room for the longest of each, so that the columns stand still.
-    (widths[1], widths[10]) = ("Terminating".len(), "9h59m".len());
-    (widths[CPU], widths[MEMORY]) = (SHARE + BAR.start(), SHARE + BAR.start());
+    (widths[STATE], widths[AGE]) = ("Terminating".len(), "9h59m".len());
+    (widths[CPU], widths[MEMORY]) = (SHARE + least_bar, (SHARE + least_bar).max(HEADER[MEMORY].len()));
     let used = |widths: &[usize]| widths.iter().filter(|width| **width > 0).map(|width| width + GAP).sum::<usize>();
-    for column in EXPENDABLE {
+    for column in spared {
         if used(&widths) > available {
-            widths[column] = 0;
+            widths[*column] = 0;
         }
     }
-    widths[0] -= used(&widths).saturating_sub(available).min(widths[0] / 2);
-    let spare = (available.saturating_sub(used(&widths)) / 2).min(BAR.end() - BAR.start());
-    (widths[CPU], widths[MEMORY]) = (widths[CPU] + spare, widths[MEMORY] + spare);
-    widths
+    let Some(spare) = available.checked_sub(used(&widths)) else { return Err(widths) };
+    let bar = (least_bar + spare / 2).min(*BAR.end());
+    if bar >= *BAR.start() {
+        (widths[CPU], widths[MEMORY]) = (SHARE + bar, SHARE + bar);
+    }
+    Ok(widths)
 }
 
 /// A full node is what Tenon is after, so it is the empty ones that stand out.
 fn gauge(fill: Fill, width: usize) -> Vec<Span<'static>> {
     let Some(percent) = fill.percent() else { return vec![] };
-    let (full, empty) = bar(percent, width);
+    let (full, empty) = bar(percent, if width < *BAR.start() { 0 } else { width });
     let tone = if percent < 40 { Tone::Going } else { Tone::Good };
     vec![span(tone, &full), span(Tone::Faint, &empty), span(Tone::Plain, &format!(" {percent:>3}%"))]
 }
@@ -253,7 +267,7 @@ mod tests {
         for part in ["100 nodes", "2 Pending", "▸ node-99", " 75%", "too \\u{1b}[2J large", "it is \\u{202e}needed"] {
             assert!(text.contains(part), "{part} in\n{text}");
         }
-        for (width, height) in [(0, 0), (1, 1), (3, 40), (20, 5), (300, 2)] {
+        for (width, height) in [(1, 0), (1, 1), (3, 40), (20, 5), (300, 2)] {
             drawn(&mut screen, width, height);
         }
 

@@ -168,10 +168,10 @@ fn the_reason_names_the_rule_for_each_pool() {
     scenario.add_pods("big", 1, selecting(keys::ZONE, "a", shape("big", 500_000, 64)));
     let parts = [
         "needs 500 CPU; the largest type in pool default has 8",
-        "does not tolerate the taint gpu:NoSchedule of pool tainted",
-        "needs topology.kubernetes.io/zone In [a]; pool zonal offers b, c",
         "pool foreign uses OtherNodeClass default, for which no provider has given instance types",
         "pool static is static (it sets replicas)",
+        "does not tolerate the taint gpu:NoSchedule of pool tainted",
+        "needs topology.kubernetes.io/zone In [a]; pool zonal offers b, c",
     ];
     assert_eq!(refusal(&solve(&scenario)).1, parts.join(". "));
 }
