@@ -1,6 +1,7 @@
 //! What a user can do about each of the reasons that Tenon gives.
 
-/// The first row with a phrase that the reason contains applies, so those that may quote others come first.
+/// The first row with a phrase that the reason contains applies, so those that may quote others' words or
+/// labels come first.
 const REMEDIES: &[(&[&str], &str)] = &[
     (
         &["kube-scheduler refused", "rule that tenon cannot see"],
@@ -12,6 +13,8 @@ const REMEDIES: &[(&[&str], &str)] = &[
         "Mend the cause of the failures. Tenon tries one machine after each pause, and at once when the pool or its node \
          class is edited.",
     ),
+    (&["does not tolerate"], "Add a toleration to the pod, or add a pool without that taint."),
+    (&["; pool ", "which no new node"], "Change the pod's selector, or let a pool's labels or requirements meet it."),
     (
         &["quota", "limitexceeded"],
         "Raise the quota with your cloud, or add a pool that draws on another. Tenon retries by itself.",
@@ -22,7 +25,6 @@ const REMEDIES: &[(&[&str], &str)] = &[
     (&["no provider has"], "See that the node class exists, and that its provider is running and given in --provider."),
     (&["there is no nodepool"], "Create a NodePool."),
     (&["(limits.", "the limits of pool"], "Raise the pool's limits, or scale other workloads down."),
-    (&["does not tolerate"], "Add a toleration to the pod, or add a pool without that taint."),
     (&["neither the pool's taints"], "Add the taint to the pool's startupTaints."),
     (&["the largest type", "no type in pool"], "Request less, or let a pool use types that have it."),
     (&["no instance type meets", "(minvalues)"], "Widen the pool's requirements."),
@@ -30,10 +32,6 @@ const REMEDIES: &[(&[&str], &str)] = &[
     (
         &["maxskew", "anti-affinity", "must share a", "topology spread", "topology label"],
         "Let a pool launch in more domains, or loosen the pod's spread or affinity.",
-    ),
-    (
-        &["does not set that label", " offers ", "which no new node"],
-        "Change the pod's selector, or let a pool's labels or requirements meet it.",
     ),
     (&["persistentvolume", "storageclass"], "Mend the volume claim or its StorageClass."),
     (&["two poddisruptionbudgets"], "Narrow the selectors, so that only one PodDisruptionBudget covers the pod."),
@@ -86,7 +84,7 @@ mod tests {
             pool
         };
         let pools = [
-            edited("a", |it| it.spec.taints.push(Taint::new("gpu", Effect::NoSchedule))),
+            edited("a", |it| it.spec.taints.push(Taint::new("quota", Effect::NoSchedule))),
             edited("b", |it| it.limits.set(CPU, 1000)),
             edited("c", |it| it.spec.requirements.push(one_of(keys::INSTANCE_TYPE, &["S"]))),
             edited("d", |it| it.spec.requirements.push(one_of(keys::ZONE, &["b"]))),
