@@ -111,7 +111,11 @@ def check_calls(calls: list[dict[str, Any]]) -> set[str]:
 
 
 def check_the_checker() -> None:
-    wrong = {"zones": "1", "name": "a", "properties": {"priority": "Cheap", "hardware": {"size": "a"}, "tags": {"a": 1}}}
+    wrong = {
+        "zones": "1",
+        "name": "a",
+        "properties": {"priority": "Cheap", "hardware": {"size": "a"}, "tags": {"a": 1}},
+    }
     assert len(list(faults(wrong, aks.Machine, True, ""))) == 5
 
 
