@@ -1,6 +1,6 @@
 //! Checks a plan against the newest state, and writes what still holds.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -27,6 +27,10 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
             return Ok(());
         }
         let _one_at_a_time = leader.work.committing.lock().await;
+        // The other kind of work may have been leased before the doubt arose.
+        if leader.work.is_in_doubt() {
+            return Err(Error::Other("a NodeClaim may have been created unseen".into()));
+        }
         leader.term.renew().await?;
         leader.health.begin_commit(&leader.mirror.read());
         match grant.kind {
@@ -66,7 +70,7 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
 }
 
 async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome: &mut SubmitPlanResponse) {
-    let mut drafts = vec![];
+    let (mut drafts, mut rebounding) = (vec![], BTreeSet::new());
     {
         let state = leader.mirror.read();
         let mut ledger = Ledger::default();
@@ -77,6 +81,7 @@ async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome:
             match checked {
                 Ok(mut draft) => {
                     draft.undoes_move = leader.moves.is_undone_by(&state, launch);
+                    rebounding.extend(leader.moves.is_rebound(&state, launch).then(|| launch.pool.clone()));
                     drafts.push(draft);
                 }
                 Err(why) => outcome.rejections.push(format!("a launch in pool {}: {why}", launch.pool)),
@@ -98,6 +103,7 @@ async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome:
             Err(error) => outcome.rejections.push(error.to_string()),
         }
     }
+    disruption::record_rebounds(leader, &rebounding).await;
 }
 
 /// Pods that spread can use room in one zone only while the others have as much, so zones should come up together.
