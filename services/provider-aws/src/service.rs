@@ -133,13 +133,14 @@ impl ProviderService for Provider {
         if catalog.revision() != request.catalog_revision {
             return Err(Status::failed_precondition("the catalogue has changed"));
         }
-        let mut prices = catalog.prices(&self.0.market(&class).await);
+        let market = self.0.market(&class).await;
+        let (mut prices, shortages) = (catalog.prices(&market), market.shortages());
         let terms: Vec<_> = prices.iter().map(|price| (price.price, price.available, price.remaining)).collect();
-        let revision = format!("{:016x}", digest(&(request.catalog_revision, terms)));
+        let revision = format!("{:016x}", digest(&(request.catalog_revision, terms, &market.shifted)));
         if revision == request.known_revision {
             prices.clear();
         }
-        Ok(Response::new(pb::GetPricesResponse { revision, prices }))
+        Ok(Response::new(pb::GetPricesResponse { revision, prices, shortages }))
     }
 
     async fn create_instance(&self, request: Request<pb::CreateInstanceRequest>) -> Reply<pb::CreateInstanceResponse> {

@@ -7,14 +7,17 @@ use std::time::Duration;
 use aws_sdk_arczonalshift::types::AppliedStatus;
 use jiff::Timestamp;
 use tenon_model::keys::{RESERVED, SPOT};
+use tenon_model::{Operator, Requirement};
+use tenon_proto::Convert;
+use tenon_proto::provider::v1::Shortage;
 
 use super::prices::{self, PriceList, SpotPrices};
 use super::{Offer, Shape, Shapes};
 use crate::api::{Api, Error, Result, timestamp};
 use crate::args::Settings;
 use crate::cache::Feed;
-use crate::cluster;
 use crate::crd::Reservation;
+use crate::{cluster, keys};
 
 const SHAPES_PERIOD: Duration = Duration::from_secs(3600);
 const ON_DEMAND_PERIOD: Duration = Duration::from_secs(12 * 3600);
@@ -136,6 +139,14 @@ pub struct Terms {
 }
 
 impl Market {
+    pub fn shortages(&self) -> Vec<Shortage> {
+        let shortage = |zone: &String| Shortage {
+            scope: vec![Requirement::new(keys::ZONE_ID, Operator::In, [zone]).to_wire()],
+            message: format!("a zonal shift keeps the cluster away from {zone}"),
+        };
+        self.shifted.iter().map(shortage).collect()
+    }
+
     /// A type that the price lists leave out is not bought, though it still gets a price, for instances that run already.
     pub fn terms(&self, shape: &Shape, offer: &Offer) -> Terms {
         let listed = self.on_demand.iter().find_map(|list| list.get(&shape.name)).copied();
