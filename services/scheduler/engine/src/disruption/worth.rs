@@ -19,7 +19,7 @@ const NODE_SHARE: f64 = 0.015;
 const TOLL: (f64, f64) = (0.02, 0.25);
 /// In a pool that keeps growing back, savings do not last. Each recent rebound, up to so many, makes an eviction cost
 /// this much of the average pod.
-const REBOUND_SHARE: (usize, f64) = (3, 0.5);
+const REBOUND_SHARE: (usize, f64) = (3, 0.4);
 /// Under `Balanced`, the least share of a pool's price to be saved for each share of its pods.
 const BALANCE: f64 = 0.5;
 
@@ -134,7 +134,7 @@ pub(super) fn appraise(worth: &mut Worth, pools: &[&NodePool], candidates: &[Opt
         let toll = OWN_SHARE * own.worth + evictions;
         own.toll = toll.clamp(TOLL.0 * candidate.price, TOLL.1 * candidate.price);
         let rebounds = rebounds[candidate.pool].min(REBOUND_SHARE.0) as f64;
-        own.toll = own.toll.max(rebounds * REBOUND_SHARE.1 * worth * part).min(candidate.price);
+        own.toll = own.toll.max(rebounds * REBOUND_SHARE.1 * worth * part);
         if pools[candidate.pool].consolidation_policy == ConsolidationPolicy::Balanced {
             own.toll = own.toll.max(BALANCE * price * part);
         }
