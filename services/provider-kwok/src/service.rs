@@ -133,7 +133,7 @@ impl ProviderService for Provider {
                 Some(pb::Price { remaining, available: remaining > 0, ..*terms })
             })
             .collect();
-        Ok(Response::new(pb::GetPricesResponse { revision: revision(&prices), prices }))
+        Ok(Response::new(pb::GetPricesResponse { revision: revision(&prices), prices, shortages: vec![] }))
     }
 
     async fn create_instance(&self, request: Request<pb::CreateInstanceRequest>) -> Reply<pb::CreateInstanceResponse> {
@@ -191,7 +191,7 @@ impl ProviderService for Provider {
         let drifted =
             request.instances.into_iter().filter(|instance| image_or_default(&instance.image_id) != class.image);
         let reasons = drifted.map(|instance| (instance.provider_id, "ImageDrift".into())).collect();
-        Ok(Response::new(pb::CheckDriftResponse { reasons }))
+        Ok(Response::new(pb::CheckDriftResponse { reasons, ..Default::default() }))
     }
 
     async fn watch_events(
