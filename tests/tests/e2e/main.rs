@@ -5,9 +5,11 @@ mod consolidation;
 mod crds;
 mod deploy;
 mod failures;
+mod inspect;
 mod provider;
 mod replacement;
 mod scaling;
+mod stuck;
 mod termination;
 mod tracing;
 
