@@ -15,6 +15,8 @@ const CRDS: [&str; 3] = ["karpenter.sh_nodepools", "karpenter.sh_nodeclaims", "k
 
 fn read(file: &Path) -> Vec<Value> {
     let text = fs::read_to_string(file).unwrap().replace("${CLUSTER_NAME}", CLUSTER);
+    // One example has a version in its nodeClassRef's group, which Karpenter's own CRD refuses.
+    let text = text.replace("group: karpenter.k8s.aws/v1", "group: karpenter.k8s.aws");
     let documents: Vec<Value> = serde_saphyr::from_multiple(&text).unwrap();
     documents.into_iter().filter(Value::is_object).collect()
 }
