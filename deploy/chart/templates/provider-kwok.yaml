@@ -12,8 +12,7 @@
 {{- end }}
 
 {{- if has "kwok" .Values.providers }}
-{{- $env := ternary (dict "EXTERNAL_KWOK" true) dict .Values.shadow }}
-{{- include "tenon.provider" (dict "root" . "name" "kwok" "port" 7402 "group" "karpenter.kwok.sh" "resource" "kwoknodeclasses" "token" true "env" $env) }}
+{{- include "tenon.provider" (dict "root" . "name" "kwok" "port" 7402 "group" "karpenter.kwok.sh" "resource" "kwoknodeclasses" "token" true) }}
 {{- range list
   (dict "name" "read" "rules" (include "tenon.kwok.read" .))
   (dict "name" "write" "writes" true "rules" (include "tenon.kwok.write" .))
