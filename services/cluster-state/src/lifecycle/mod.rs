@@ -2,6 +2,8 @@
 //!
 //! Each step works out from the mirror what is left to do, so any leader can take over at any point.
 
+mod batch;
+mod batch_record;
 mod collect;
 mod drain;
 mod hints;
@@ -9,12 +11,14 @@ mod interrupt;
 mod join;
 mod launch;
 mod node_patch;
+mod relabel;
 mod steer;
 mod terminate;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use batch::{Batches, step as step_batch};
 pub use collect::collect;
 pub use drain::{evict, is_drainable, read_pods};
 use futures::FutureExt;
@@ -23,6 +27,7 @@ pub use interrupt::listen;
 use jiff::Timestamp;
 pub use join::reread_booting_nodes;
 pub use node_patch::NodePatch;
+pub use relabel::relabel;
 use serde_json::json;
 pub use steer::{Steering, steer};
 use tenon_model::{Key, NodeClaim, Object, duration, keys};
@@ -41,6 +46,7 @@ use crate::provider::Provider;
 pub async fn step(leader: Arc<Leader>, name: Key, turn: Turn) -> Result<Next> {
     let Some(claim) = leader.mirror.read().claim(&name) else { return Ok(Next::WhenWoken) };
     let Some(provider) = leader.provider_for(&claim.spec.node_class) else { return Ok(Next::WhenWoken) };
+    batch::enrol(&leader, provider, &claim);
     let lane = if claim.is_launched() { &provider.steps } else { &provider.launches };
     let _turn = lane.acquire().await;
     // Read again, since the wait may have been long. Boxed, so that thousands can wait in little memory.
@@ -65,6 +71,9 @@ async fn advance(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, tu
 }
 
 async fn live(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, turn: Turn) -> Result<Next> {
+    if !claim.is_launched() && batch::is_used_by(provider) {
+        return Ok(Next::WhenWoken);
+    }
     if !claim.is_launched() {
         let span = traced(&claim, tracing::info_span!(parent: None, "launch", nodeclaim = %claim.name));
         return launch::step(leader, provider, claim, turn).instrument(span).await;
@@ -97,6 +106,7 @@ fn traced(claim: &NodeClaim, span: Span) -> Span {
 pub async fn delete(leader: &Leader, claim: &NodeClaim, reason: &str) -> Result<bool> {
     let current = leader.mirror.read().claim(&claim.name).filter(|now| now.uid == claim.uid && now.deleted.is_none());
     let Some(current) = current else { return Ok(false) };
+    leader.events.history.deleting(claim, reason);
     leader.claims.delete(&Object::NodeClaim(current), Guard::Unchanged, None).await?;
     tracing::info!(nodeclaim = %claim.name, node = claim.status.node_name, reason, "deleted a NodeClaim");
     leader.metrics.disrupted(claim, reason);
