@@ -2,6 +2,7 @@
 
 mod adoption;
 mod batches;
+mod clouds;
 mod crd;
 mod lifecycle;
 #[cfg(feature = "shared")]
