@@ -34,22 +34,33 @@ fn read_renamed(file: &Path) -> Vec<Value> {
     objects
 }
 
+fn pools_in(objects: &[Value]) -> Vec<&str> {
+    objects.iter().filter(|object| object["kind"] == "NodePool").map(Json::name).collect()
+}
+
 #[tokio::test]
 async fn every_example_is_accepted_and_its_node_runs_a_pod() {
     let shared = std::env::var("TENON_SHARED").expect("the feature `shared` needs the folder in TENON_SHARED");
     let outside = PathBuf::from(shared).join("outside");
     let files: Vec<_> = fs::read_dir(outside.join("manifests/aws/v1")).unwrap().map(|it| it.unwrap().path()).collect();
     let objects: Vec<_> = files.iter().flat_map(|file| read_renamed(file)).collect();
-    let pools: Vec<_> = objects.iter().filter(|object| object["kind"] == "NodePool").map(Json::name).collect();
+    let pools = pools_in(&objects);
     assert!(!files.is_empty() && pools.len() >= files.len());
 
     let aws = Aws::start().await;
     let crds = CRDS.iter().flat_map(|name| read(&outside.join(format!("crds/{name}.yaml")))).collect();
     let world = Setup { crds, ..setup(&aws, &["--eks-control-plane"]) }.start().await;
     let _kubelets = run_kubelets(&world, &aws);
-    world.apply(objects.clone()).await;
-    world.until("all pools are Ready", |view| pools.iter().all(|pool| view.get("NodePool", pool).is("Ready"))).await;
-    world.apply(pools.iter().map(|pool| deployment(pool, 1, "1", &[in_pool(pool)]))).await;
+    // A few at a time: moto answers one call after another, and on a busy machine the last would come too late.
+    for some in files.chunks(4) {
+        let objects: Vec<_> = some.iter().flat_map(|file| read_renamed(file)).collect();
+        let pools = pools_in(&objects);
+        world.apply(objects.clone()).await;
+        world
+            .until("the pools are Ready", |view| pools.iter().all(|pool| view.get("NodePool", pool).is("Ready")))
+            .await;
+        world.apply(pools.iter().map(|pool| deployment(pool, 1, "1", &[in_pool(pool)]))).await;
+    }
     world.until("each runs its pod", |view| pools.iter().all(|pool| view.ready(pool) == 1) && view.is_steady()).await;
 
     world.check("no launch failed", |view| view.events("NodeClaim", "LaunchFailed").is_empty());
