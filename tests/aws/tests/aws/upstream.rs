@@ -27,7 +27,8 @@ fn read_renamed(file: &Path) -> Vec<Value> {
     for object in &mut objects {
         for path in ["/metadata/name", "/spec/template/spec/nodeClassRef/name"] {
             if let Some(name) = object.pointer_mut(path) {
-                *name = json!(format!("{stem}-{}", name.as_str().unwrap()));
+                // A name becomes a label's value, of at most 63 characters.
+                *name = json!(format!("{stem}-{:.24}", name.as_str().unwrap()).trim_end_matches('-'));
             }
         }
     }
