@@ -12,12 +12,16 @@ use crate::{add_pool, setup, start};
 
 /// Whether there are pods without a node, and each has had an event with all of `words`.
 fn waiting_pods_were_told(view: &View, words: &[&str]) -> bool {
+    let waiting = view.pods("big").iter().filter(|pod| pod.node_name().is_empty()).count();
+    waiting > 0 && told(view, &[words]) == waiting
+}
+
+/// How many waiting pods have an event with all the words of one of `wordings`.
+fn told(view: &View, wordings: &[&[&str]]) -> usize {
     let mut events = view.all("Event");
-    events.retain(|event| words.iter().all(|word| text(&event["message"]).contains(word)));
-    let mut waiting = view.pods("big");
-    waiting.retain(|pod| pod.node_name().is_empty());
-    !waiting.is_empty()
-        && waiting.iter().all(|pod| events.iter().any(|event| event["involvedObject"]["name"] == pod.name()))
+    events.retain(|event| wordings.iter().any(|words| words.iter().all(|word| text(&event["message"]).contains(word))));
+    let waiting = view.pods("big").into_iter().filter(|pod| pod.node_name().is_empty());
+    waiting.filter(|pod| events.iter().any(|event| event["involvedObject"]["name"] == pod.name())).count()
 }
 
 #[tokio::test]
@@ -34,9 +38,12 @@ async fn what_fits_the_regional_quota_launches_and_the_rest_waits_calmly() {
     world.apply([deployment("big", 20, "100m", &[requesting(json!({"cpu": "100m", "memory": "8Gi"}))])]).await;
     world.until("the pods exist", |view| view.pods("big").len() == 20).await;
     let began = Instant::now();
-    let figures = ["Total Regional vCPUs (cores) has a limit of 100 vCPUs, of which 9", "are in use"];
-    world.until("the waiting pods know the quota", |view| waiting_pods_were_told(view, &figures)).await;
-    println!("every waiting pod knew the quota's name, limit and usage after {:.1?}", began.elapsed());
+    // Azure's own words come first if the two replicas have both asked for the last vCPUs.
+    let ours = ["Total Regional vCPUs (cores) has a limit of 100 vCPUs, of which 9", "are in use"];
+    let theirs = ["Total Regional Cores quota", "Current Limit: 100, Current Usage: 9"];
+    // The quota has room for three of the pods, which have nothing to be told while their machine boots.
+    world.until("the other pods know the quota", |view| told(view, &[&ours, &theirs]) >= 17).await;
+    println!("the other pods knew the quota's name, limit and usage after {:.1?}", began.elapsed());
 
     // The smallest size for such a pod has 4 vCPUs. These words come from the prices, once no refusal is remembered.
     let lasting = ["is unavailable (the Azure quota Total Regional vCPUs (cores)", "of which 98 are in use"];
