@@ -39,6 +39,7 @@ messages! {
 
     Pod => pb::Pod {
         key uid created deleted started node_name nominated_node_name unschedulable terminal ready volume_claims shape
+        running failed
     }
     PodShape => pb::PodShape {
         namespace labels owner requests node_selector node_affinity preferred_node_affinity tolerations host_ports

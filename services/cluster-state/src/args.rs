@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use clap::ArgAction;
+use tenon_compat::OtherFlags;
 use tenon_k8s::client::KubeArgs;
 use tenon_model::duration::parse;
 use tenon_rpc::ServiceArgs;
@@ -26,8 +27,20 @@ pub struct Args {
     /// The Lease's namespace [default: this pod's, or the kubeconfig's]
     #[arg(long, env = "LEADER_ELECTION_NAMESPACE")]
     pub leader_election_namespace: Option<String>,
+    /// Only report what Tenon would do: take no Lease, and change nothing in Kubernetes or any cloud
+    #[arg(long, env = "SHADOW")]
+    pub shadow: bool,
+    /// The least pause between the reports of shadow mode
+    #[arg(long, env = "SHADOW_INTERVAL", default_value = "30s", value_parser = parse)]
+    pub shadow_interval: Duration,
+    /// Leave out the metrics that have a series for each node or pod
+    #[arg(long, env = "DISABLE_CLUSTER_STATE_OBSERVABILITY", value_name = "BOOL", action = ArgAction::Set)]
+    #[arg(default_value_t = false, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub disable_cluster_state_observability: bool,
     #[command(flatten)]
     pub settings: Settings,
+    #[command(flatten)]
+    pub karpenter: OtherFlags,
 }
 
 /// How the leader behaves.

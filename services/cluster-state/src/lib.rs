@@ -7,6 +7,8 @@
 //!        (writes, and their replies)              └─ disruption: moves
 //! ```
 //!
+//! In shadow mode there is no leader, and `shadow` puts questions to the schedulers in its place.
+//!
 //! Kubernetes is the only durable store. Whatever the leader holds in memory only saves time, and ends with its term.
 
 mod actors;
@@ -23,6 +25,7 @@ mod manifest;
 mod metrics;
 mod mirror;
 mod provider;
+mod shadow;
 
 use std::sync::Arc;
 
@@ -31,17 +34,19 @@ use tenon_rpc::Service;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::leader::{Clients, Replica};
+use crate::leader::{Clients, Facts, Replica};
 use crate::lease::Elector;
 use crate::metrics::Metrics;
 use crate::mirror::Mirror;
 use crate::provider::Provider;
+use crate::shadow::Shadow;
 
 const DEFAULT_PORT: u16 = 7400;
 
 /// Runs the service until it is told to stop.
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut service = Service::start("tenon-cluster-state", DEFAULT_PORT, &args.service)?;
+    args.karpenter.report();
     let metrics = Metrics::register(service.registry());
     let mirror = Arc::new(Mirror::default());
     let watches = args.kube.client().await?;
@@ -52,15 +57,25 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut providers = vec![];
     for addresses in &args.providers {
         let addresses: Vec<_> = addresses.split(',').map(str::to_owned).collect();
-        let provider = Arc::new(Provider::new(service.channel(&addresses)?));
+        let provider = Arc::new(Provider::new(service.channel(&addresses)?, metrics.calls.clone()));
         tasks.spawn(provider.clone().attach(watches.clone(), mirror.clone()));
         providers.push(provider);
     }
     tasks.spawn(metrics.clone().report(mirror.clone(), service.readiness()));
+    if args.shadow {
+        let facts = Facts::new(&leader::endpoint(&args.kube).await?);
+        let shadow = Shadow::new(mirror, providers, watches, facts, service.registry());
+        return tokio::select! {
+            served = service.serve(shadow.routes()) => served,
+            never = shadow.run(args.shadow_interval) => match never {},
+        };
+    }
+    metrics.survey(service.registry(), &mirror, &providers, !args.disable_cluster_state_observability);
 
     // The Lease has a client of its own, so that no burst of writes can cost the leader its term.
     let lease_client = args.kube.client().await?;
-    let namespace = args.leader_election_namespace.unwrap_or_else(|| lease_client.default_namespace().to_owned());
+    let namespace = args.leader_election_namespace.filter(|namespace| !namespace.is_empty());
+    let namespace = namespace.unwrap_or_else(|| lease_client.default_namespace().to_owned());
     let elector = Elector::new(lease_client, &namespace, &args.leader_election_name);
     let clients = Clients::new(&args.kube).await?;
     let replica = Replica { mirror: mirror.clone(), providers, settings: args.settings, metrics, clients };

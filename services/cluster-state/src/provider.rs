@@ -12,13 +12,15 @@ use tenon_rpc::{Channel, MAX_MESSAGE_BYTES};
 use tokio::sync::{Semaphore, SetOnce};
 use tokio::task::JoinSet;
 
+use crate::metrics::{ProviderCalls, Timed};
 use crate::mirror::{Mirror, Store};
 
 const CONCURRENT_LAUNCHES: usize = 32;
 const CONCURRENT_STEPS: usize = 32;
 
 pub struct Provider {
-    client: ProviderServiceClient<Channel>,
+    channel: Channel,
+    calls: ProviderCalls,
     /// Set once its node classes are in the mirror, so that a missing class is truly missing.
     handshake: SetOnce<HandshakeResponse>,
     /// Each provider has lanes of its own, so that one that hangs holds up only its own claims.
@@ -28,17 +30,20 @@ pub struct Provider {
 }
 
 impl Provider {
-    pub fn new(channel: Channel) -> Self {
+    pub fn new(channel: Channel, calls: ProviderCalls) -> Self {
         Self {
-            client: ProviderServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES),
+            channel,
+            calls,
             handshake: SetOnce::new(),
             launches: Semaphore::new(CONCURRENT_LAUNCHES),
             steps: Semaphore::new(CONCURRENT_STEPS),
         }
     }
 
-    pub fn client(&self) -> ProviderServiceClient<Channel> {
-        self.client.clone()
+    pub fn client(&self) -> ProviderServiceClient<Timed> {
+        let name = self.handshake().map_or("", |handshake| &handshake.name);
+        ProviderServiceClient::new(self.calls.timed(self.channel.clone(), name))
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     pub async fn attached(&self) -> &HandshakeResponse {

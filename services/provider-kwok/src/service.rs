@@ -97,7 +97,11 @@ impl ProviderService for Provider {
             well_known_labels: self.cloud.catalog().well_known_labels.clone(),
             label_aliases: self.cloud.catalog().label_aliases.clone(),
             repair_policies: vec![not_ready("False"), not_ready("Unknown")],
-            capabilities: [Capability::Drift, Capability::Events].into_iter().chain(prices).map(Into::into).collect(),
+            capabilities: [Capability::Drift, Capability::Events, Capability::PreviewNodeClass]
+                .into_iter()
+                .chain(prices)
+                .map(Into::into)
+                .collect(),
         }))
     }
 
@@ -114,6 +118,16 @@ impl ProviderService for Provider {
         };
         let recheck_after = RECHECK_CLASS_AFTER.to_wire();
         Ok(Response::new(pb::ResolveNodeClassResponse { conditions: vec![ready], recheck_after, ..Default::default() }))
+    }
+
+    async fn preview_node_class(
+        &self,
+        request: Request<pb::PreviewNodeClassRequest>,
+    ) -> Reply<pb::PreviewNodeClassResponse> {
+        let pb::PreviewNodeClassRequest { node_class, cluster } = request.into_inner();
+        let resolved =
+            self.resolve_node_class(Request::new(pb::ResolveNodeClassRequest { node_class, cluster })).await?;
+        Ok(Response::new(pb::PreviewNodeClassResponse { resolved: Some(resolved.into_inner()) }))
     }
 
     async fn get_catalog(&self, request: Request<pb::GetCatalogRequest>) -> Reply<pb::GetCatalogResponse> {

@@ -69,6 +69,11 @@ impl Catalogues {
             })
         };
         let _ = timeout(FIRST_ANSWER, self.0.subscribe().wait_for(settled)).await.map(drop);
+        self.current()
+    }
+
+    /// The catalogues that are at hand.
+    pub fn current(&self) -> Catalogs {
         let entries = self.0.borrow();
         let fresh = entries.iter().filter_map(|(reference, entry)| {
             let (catalog, _) = entry.priced.as_ref().filter(|(_, fetched)| fetched.elapsed() < LIFETIME)?;

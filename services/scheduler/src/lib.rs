@@ -11,6 +11,7 @@ mod worker;
 
 use std::sync::Arc;
 
+use tenon_compat::{FeatureGates, OtherFlags};
 use tenon_engine::Options;
 use tenon_proto::cluster::v1::cluster_state_service_client::ClusterStateServiceClient;
 use tenon_rpc::{Channel, MAX_MESSAGE_BYTES, Service, ServiceArgs};
@@ -23,7 +24,6 @@ use crate::solver::Solver;
 const DEFAULT_PORT: u16 = 7401;
 /// One for each kind of work, so that a long search for savings holds up no pending pod.
 const WORKERS: usize = 2;
-const SPOT_TO_SPOT: &str = "SpotToSpotConsolidation";
 
 type ClusterState = ClusterStateServiceClient<Channel>;
 
@@ -56,13 +56,10 @@ pub struct Args {
     #[arg(long, env = "MIN_VALUES_POLICY", default_value = "Strict", value_parser = ["Strict", "BestEffort"])]
     min_values_policy: String,
     /// Karpenter's feature gates, of which SpotToSpotConsolidation has an effect
-    #[arg(long, env = "FEATURE_GATES", value_name = "NAME=BOOL[,NAME=BOOL]", value_delimiter = ',', value_parser = gate)]
-    feature_gates: Vec<(String, bool)>,
-}
-
-fn gate(text: &str) -> Result<(String, bool), &'static str> {
-    let parsed = text.split_once('=').and_then(|(name, on)| Some((name.trim().to_owned(), on.trim().parse().ok()?)));
-    parsed.ok_or("a gate is NAME=true or NAME=false")
+    #[arg(long, env = "FEATURE_GATES", value_name = "NAME=BOOL[,NAME=BOOL]", default_value = "")]
+    feature_gates: FeatureGates,
+    #[command(flatten)]
+    karpenter: OtherFlags,
 }
 
 /// Runs the service until it is told to stop.
@@ -70,13 +67,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut service = Service::start("tenon-scheduler", DEFAULT_PORT, &args.service)?;
     let cluster_state =
         ClusterState::new(service.channel(&args.cluster_state)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    for (name, _) in args.feature_gates.iter().filter(|(name, _)| name != SPOT_TO_SPOT) {
-        tracing::warn!(name, "this feature gate is ignored");
-    }
+    args.karpenter.report();
+    args.feature_gates.report();
     let options = Options {
         ignore_preferences: args.preference_policy == "Ignore",
         best_effort_min_values: args.min_values_policy == "BestEffort",
-        spot_to_spot: args.feature_gates.iter().any(|(name, on)| name == SPOT_TO_SPOT && *on),
+        spot_to_spot: args.feature_gates.spot_to_spot(),
     };
     let cache = Arc::new(Cache::default());
     let catalogues = Arc::new(Catalogues::default());

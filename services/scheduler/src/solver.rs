@@ -1,11 +1,11 @@
 //! Runs the engine off the async threads.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tenon_engine::{Input, Options};
@@ -26,20 +26,18 @@ pub struct Solver {
     catalogues: Arc<Catalogues>,
     options: Options,
     durations: ByController<Histogram>,
-    unschedulable: ByController<Gauge>,
 }
 
 impl Solver {
     pub fn new(cache: Arc<Cache>, catalogues: Arc<Catalogues>, options: Options, registry: &mut Registry) -> Self {
         let durations = ByController::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 16)));
-        let unschedulable = ByController::default();
         registry.register("karpenter_scheduler_scheduling_duration_seconds", "Time in the engine", durations.clone());
-        registry.register(
-            "karpenter_scheduler_unschedulable_pods_count",
-            "Pods that the last plan left out",
-            unschedulable.clone(),
-        );
-        Self { cache, catalogues, options, durations, unschedulable }
+        Self { cache, catalogues, options, durations }
+    }
+
+    pub fn pool_prices(&self, cluster: &Cluster) -> BTreeMap<String, f64> {
+        let (catalogs, options) = (&self.catalogues.current(), self.options);
+        tenon_engine::pool_prices(Input { cluster, catalogs, now: Timestamp::now(), seed: SEED, options })
     }
 
     pub async fn solve(&self, kind: WorkKind, cluster: Arc<Cluster>) -> Result<Plan, Status> {
@@ -58,11 +56,7 @@ impl Solver {
             })
         });
         let plan = solving.await.map_err(|error| Status::internal(format!("the engine failed: {error}")))?;
-        let labels = [("controller", controller)];
-        self.durations.get_or_create(&labels).observe(start.elapsed().as_secs_f64());
-        self.unschedulable
-            .get_or_create(&labels)
-            .set(plan.unschedulable.iter().map(|group| group.pods.len() as i64).sum());
+        self.durations.get_or_create(&[("controller", controller)]).observe(start.elapsed().as_secs_f64());
         Ok(plan)
     }
 }

@@ -198,6 +198,7 @@ async fn start(leader: &Leader, admitted: &Admitted<'_>, id: &Key) -> Result<()>
             let message = format!("Launching nodeclaim/{} in its place ({})", draft.name, plan.reason);
             claims.iter().for_each(|claim| leader.events.routine(claim.as_ref(), "DisruptionLaunching", &message));
         }
+        leader.metrics.decided(&record, claims);
         let before: f64 = plan.removals.iter().map(|removal| removal.price).sum();
         let after: f64 = plan.launches.iter().map(|launch| launch.expected.price).sum();
         let pods: usize = plan.removals.iter().map(|removal| removal.pods.len()).sum();

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tenon_model::conditions::{DRIFTED, READY};
 use tenon_model::{Key, NodeClaim, NodeClass, NodePool, Object, Taint, keys};
-use tenon_proto::provider::v1::{Capability, CheckDriftRequest, GetCatalogRequest, Instance};
+use tenon_proto::provider::v1::{Capability, CheckDriftRequest, ClusterFacts, GetCatalogRequest, Instance};
 
 use crate::error::{Error, Result};
 use crate::leader::Leader;
@@ -45,9 +45,7 @@ impl Drift {
         if claim.annotations.get(keys::POOL_HASH) != Some(&pool_hash(pool)) {
             return Verdict::Drifted(POOL_DRIFTED.into());
         }
-        let label =
-            |key: &str| claim.labels.get(key).or_else(|| claim.labels.get(keys::normalize(key))).map(String::as_str);
-        if !pool.spec.requirements.iter().all(|requirement| requirement.allows(label(&requirement.key))) {
+        if !meets_requirements(claim, pool) {
             return Verdict::Drifted(REQUIREMENTS_DRIFTED.into());
         }
         let stored = claim.status.conditions.get(DRIFTED).map(|drifted| drifted.reason.as_str());
@@ -76,38 +74,7 @@ impl Drift {
                 .cloned()
                 .collect()
         };
-        let mut reasons = HashMap::new();
-        let can_drift = provider.handshake().is_some_and(|handshake| handshake.can(Capability::Drift));
-        for chunk in claims.chunks(CHUNK).filter(|_| can_drift) {
-            let request = CheckDriftRequest {
-                node_class: Some(class.into()),
-                cluster: Some(leader.facts.get(&leader.client).await),
-                instances: chunk.iter().map(|claim| instance(claim)).collect(),
-            };
-            let mut reply =
-                provider.client().check_drift(request).await.map_err(Error::provider("check for drift"))?.into_inner();
-            reasons.extend(
-                chunk
-                    .iter()
-                    .filter_map(|claim| Some((claim.uid.clone(), reply.reasons.remove(&claim.status.provider_id)?))),
-            );
-        }
-        let old: Vec<_> = claims.iter().filter(|claim| remaining(claim.created, TYPE_CHECK_AGE).is_none()).collect();
-        if !old.is_empty() {
-            let request = GetCatalogRequest { node_class: Some(class.into()), known_revision: String::new() };
-            let catalog = provider
-                .client()
-                .get_catalog(request)
-                .await
-                .map_err(Error::provider("list instance types"))?
-                .into_inner();
-            let sold: HashSet<_> = catalog.instance_types.iter().map(|instance_type| &instance_type.name).collect();
-            let retired = |claim: &&&Arc<NodeClaim>| {
-                !sold.is_empty() && claim.labels.get(keys::INSTANCE_TYPE).is_some_and(|name| !sold.contains(name))
-            };
-            reasons
-                .extend(old.iter().filter(retired).map(|claim| (claim.uid.clone(), "InstanceTypeNotFound".to_owned())));
-        }
+        let reasons = provider_drift(provider, class, &leader.facts.get(&leader.client).await, &claims).await?;
         let before = self.0.lock().insert(class.reference.key(), reasons.clone());
         for claim in claims
             .iter()
@@ -117,6 +84,64 @@ impl Drift {
         }
         Ok(())
     }
+}
+
+fn meets_requirements(claim: &NodeClaim, pool: &NodePool) -> bool {
+    let label =
+        |key: &str| claim.labels.get(key).or_else(|| claim.labels.get(keys::normalize(key))).map(String::as_str);
+    pool.spec.requirements.iter().all(|requirement| requirement.allows(label(&requirement.key)))
+}
+
+/// By UID, the reason of each claim that its provider finds to have drifted.
+pub async fn provider_drift(
+    provider: &Provider,
+    class: &NodeClass,
+    facts: &ClusterFacts,
+    claims: &[Arc<NodeClaim>],
+) -> Result<HashMap<Key, String>> {
+    let mut reasons = HashMap::new();
+    let can_drift = provider.handshake().is_some_and(|handshake| handshake.can(Capability::Drift));
+    for chunk in claims.chunks(CHUNK).filter(|_| can_drift) {
+        let request = CheckDriftRequest {
+            node_class: Some(class.into()),
+            cluster: Some(facts.clone()),
+            instances: chunk.iter().map(|claim| instance(claim)).collect(),
+        };
+        let mut reply =
+            provider.client().check_drift(request).await.map_err(Error::provider("check for drift"))?.into_inner();
+        reasons.extend(
+            chunk
+                .iter()
+                .filter_map(|claim| Some((claim.uid.clone(), reply.reasons.remove(&claim.status.provider_id)?))),
+        );
+    }
+    let old: Vec<_> = claims.iter().filter(|claim| remaining(claim.created, TYPE_CHECK_AGE).is_none()).collect();
+    if !old.is_empty() {
+        let request = GetCatalogRequest { node_class: Some(class.into()), known_revision: String::new() };
+        let catalog =
+            provider.client().get_catalog(request).await.map_err(Error::provider("list instance types"))?.into_inner();
+        let sold: HashSet<_> = catalog.instance_types.iter().map(|instance_type| &instance_type.name).collect();
+        let retired = |claim: &&&Arc<NodeClaim>| {
+            !sold.is_empty() && claim.labels.get(keys::INSTANCE_TYPE).is_some_and(|name| !sold.contains(name))
+        };
+        reasons.extend(old.iter().filter(retired).map(|claim| (claim.uid.clone(), "InstanceTypeNotFound".to_owned())));
+    }
+    Ok(reasons)
+}
+
+/// Why another autoscaler's claim would be `Drifted` once it had been restamped, if at all.
+pub fn drift_after_takeover<'a>(claim: &NodeClaim, pool: &NodePool, by_provider: Option<&'a str>) -> Option<&'a str> {
+    if has_left_its_template(claim) {
+        Some(POOL_DRIFTED)
+    } else if !meets_requirements(claim, pool) {
+        Some(REQUIREMENTS_DRIFTED)
+    } else {
+        by_provider
+    }
+}
+
+fn has_left_its_template(claim: &NodeClaim) -> bool {
+    claim.status.conditions.get(DRIFTED).is_some_and(|drifted| drifted.reason == POOL_DRIFTED)
 }
 
 fn instance(claim: &NodeClaim) -> Instance {
@@ -144,7 +169,7 @@ pub(super) async fn restamp(leader: &Leader, claim: Arc<NodeClaim>, pool: &NodeP
     }
     let mut annotations: serde_json::Map<_, _> =
         pool_hash_annotations(pool).into_iter().map(|(key, value)| (key, Value::from(value))).collect();
-    if claim.status.conditions.get(DRIFTED).is_some_and(|drifted| drifted.reason == POOL_DRIFTED) {
+    if has_left_its_template(&claim) {
         annotations.remove(keys::POOL_HASH);
     }
     leader

@@ -21,11 +21,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use begin::begin;
-pub use drift::{Drift, pool_hash_annotations};
+pub use drift::{Drift, drift_after_takeover, pool_hash_annotations, provider_drift};
 pub use evacuate::evacuate;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-pub use record::Record;
+pub use record::{Record, metric_label};
 use serde_json::{Value, json};
 pub use surge::step as step_released;
 use tenon_model::{Key, Launch, NodeClaim, Object, Pod, Reason, duration, keys};
@@ -211,7 +211,7 @@ async fn finish(leader: &Leader, record: &Record, members: &[Arc<NodeClaim>]) ->
         return Ok(Next::After(Duration::ZERO));
     }
     for claim in members {
-        if lifecycle::delete(leader, claim, record::metric_label(record.reason)).await? {
+        if lifecycle::delete(leader, claim, metric_label(record.reason)).await? {
             leader.events.normal(
                 claim.as_ref(),
                 "DisruptionTerminating",
@@ -227,6 +227,7 @@ async fn roll_back(leader: &Leader, record: &Record, why: &str) -> Result<()> {
     let members: Vec<_> = leader.mirror.read().members_of(&record.id).collect();
     leader.moves.memory.lock().evacuating.remove(&record.id);
     leader.moves.memory.lock().failed.entry(record.id.clone()).or_insert_with(|| why.to_owned());
+    let began = !members.is_empty();
     for claim in members {
         let count = claim.retry_after().map_or(0, |(_, count)| count);
         // An empty node that got a pod is no failure, and goes when it is empty again.
@@ -245,6 +246,9 @@ async fn roll_back(leader: &Leader, record: &Record, why: &str) -> Result<()> {
             "DisruptionRolledBack",
             &format!("Keeping the node ({}), because {why}", record.reason),
         );
+    }
+    if began {
+        leader.metrics.rolled_back(record);
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! `tenon.cluster.v1.ClusterStateService`.
 
-mod stream;
+pub mod stream;
 
 use std::sync::Arc;
 
@@ -74,6 +74,7 @@ impl ClusterStateService for Server {
         let request = request.into_inner();
         let plan: Plan = Convert::from_wire(request.plan)?;
         let accepted = leader.work.accept(&request.lease_id, request.revision.unwrap_or_default())?;
+        leader.metrics.priced(request.pool_prices);
         // Spawned, so that the commit finishes even if the scheduler dies.
         let ended = leader.term.ended.clone();
         let commit = ended.run_until_cancelled_owned(leader::commit(leader, accepted, plan).in_current_span());

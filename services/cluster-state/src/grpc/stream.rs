@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use crate::mirror::{Mirror, Subscription};
 
 const CHUNK_BYTES: usize = 1 << 20;
-const HEARTBEAT: Duration = Duration::from_secs(5);
+pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// Lets changes gather, so that a busy cluster makes few large messages.
 const GATHER: Duration = Duration::from_millis(50);
 
@@ -72,7 +72,7 @@ fn delta(mirror: &Mirror, unseen: &Unseen, epoch: u64) -> impl Iterator<Item = W
 }
 
 /// Encodes each chunk only when the reader is ready for it.
-fn parts(
+pub fn parts(
     upserts: Vec<Object>,
     deletions: Vec<ObjectRef>,
     revision: Revision,

@@ -35,6 +35,7 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
         }
         Ok::<_, Error>(())
     };
+    leader.metrics.planned(grant.kind, &plan);
     if grant.kind == WorkKind::Provision {
         leader.nominations.replace(&leader, &plan.placements);
         for group in &plan.unschedulable {

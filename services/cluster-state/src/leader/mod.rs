@@ -5,6 +5,7 @@ mod closures;
 mod commit;
 mod draft;
 mod facts;
+mod handover;
 mod health;
 mod nominations;
 mod pools;
@@ -27,7 +28,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 pub use work::lease;
 
-use self::facts::Facts;
+pub use self::facts::Facts;
 use self::health::Health;
 use self::nominations::Nominations;
 use self::work::Board;
@@ -37,7 +38,7 @@ use crate::disruption;
 use crate::error::Result;
 use crate::events::Recorder;
 use crate::lease::{Elector, Term};
-use crate::lifecycle::{self, Steering};
+use crate::lifecycle::{self, Steering, Timeline};
 use crate::metrics::Metrics;
 use crate::mirror::{Mirror, Store};
 use crate::provider::Provider;
@@ -56,9 +57,14 @@ impl Clients {
             writes: args.client().await?,
             steering: args.client().await?,
             events: args.client().await?,
-            endpoint: args.config().await?.cluster_url.to_string().trim_end_matches('/').to_owned(),
+            endpoint: endpoint(args).await?,
         })
     }
+}
+
+/// The API server's address.
+pub async fn endpoint(args: &KubeArgs) -> anyhow::Result<String> {
+    Ok(args.config().await?.cluster_url.to_string().trim_end_matches('/').to_owned())
 }
 
 /// What a replica has, whether it leads or not.
@@ -90,6 +96,7 @@ pub struct Leader {
     pub health: Health,
     pub nominations: Nominations,
     pub steering: Steering,
+    pub timeline: Timeline,
     pub moves: disruption::Moves,
     pub drift: disruption::Drift,
 
@@ -125,6 +132,10 @@ impl Replica {
                 () = term.keep() => {}
                 () = leader.run(&announce) => {}
             }
+            if shutdown.is_cancelled() && term.check().is_ok() {
+                term.ended.cancel();
+                handover::lift_marks(&self.clients.steering, &self.mirror).await;
+            }
             term.resign().await;
             announce.send_replace(None);
             [Kind::Closure, Kind::Backoff].into_iter().for_each(|kind| self.mirror.clear(kind));
@@ -153,6 +164,7 @@ impl Leader {
             health: Health::default(),
             nominations: Nominations::default(),
             steering: Steering::new(&fenced(&clients.steering, &term), mirror),
+            timeline: Timeline::default(),
             moves: disruption::Moves::default(),
             drift: disruption::Drift::default(),
             claim_actors: actors(this, &term, "NodeClaim", lifecycle::step),
@@ -171,6 +183,7 @@ impl Leader {
         // Our watches may lag behind the last writes of the leader before.
         tokio::join!(self.claims.sync(), self.nodes.sync());
         let _subscription = triggers::subscribe(self);
+        let _counting = self.metrics.observe(&self.mirror);
         let mut tasks = JoinSet::new();
         tasks.spawn(lifecycle::steer(self.clone()));
         tasks.spawn(lifecycle::reread_booting_nodes(self.clone()));

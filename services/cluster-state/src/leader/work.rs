@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tracing::Span;
+use tracing::field::Empty;
 
 use super::Leader;
 use crate::args::Settings;
@@ -44,6 +45,8 @@ struct Slots {
     disrupt: Slot,
     /// When the first and the last pod of the open batch came.
     batch: Option<(Instant, Instant)>,
+    /// The open batch's trace: its root, and the span of the wait.
+    batch_trace: Option<(Span, Span)>,
     landing_until: Instant,
     /// The earliest start of the next search for disruptions.
     disrupt_from: Instant,
@@ -107,6 +110,7 @@ impl Board {
                 provision: due(),
                 disrupt: due(),
                 batch: None,
+                batch_trace: None,
                 landing_until: now,
                 disrupt_from: now,
                 unsure: false,
@@ -124,6 +128,8 @@ impl Board {
             Some((_, last)) => *last = now,
             None => {
                 slots.batch = Some((now, now));
+                let root = provision_span();
+                slots.batch_trace = Some((root.clone(), tracing::info_span!(parent: &root, "batch pending pods")));
                 self.bell.notify_waiters();
             }
         }
@@ -230,11 +236,15 @@ impl Board {
             slots.slot(kind).due = None;
             let span = if kind == WorkKind::Provision {
                 slots.batch = None;
+                let root = slots.batch_trace.take().map(|(root, _)| root);
                 let evacuating = || state.cluster.claims.values().any(|claim| claim.is_leaving());
                 if state.pending_shapes().len() == 0 && !evacuating() {
                     continue;
                 }
-                tracing::info_span!(parent: None, "provision", scheduler)
+                let root = root.unwrap_or_else(provision_span);
+                let pending: usize = state.pending_shapes().map(|shape| state.pending_like(shape)).sum();
+                root.record("scheduler", scheduler).record("pending_pods", pending);
+                root
             } else if state.cluster.claims.is_empty() {
                 continue;
             } else {
@@ -252,6 +262,10 @@ impl Board {
             return Ok(slots.slot(kind).out.insert(grant).clone());
         }
     }
+}
+
+fn provision_span() -> Span {
+    tracing::info_span!(parent: None, "provision", scheduler = Empty, pending_pods = Empty)
 }
 
 /// Waits for work.

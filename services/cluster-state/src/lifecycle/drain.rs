@@ -7,6 +7,7 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use kube::api::ListParams;
 use tenon_model::{Cluster, Key, Object, Pod, Taint, duration};
+use tracing::{Instrument, Span};
 
 use crate::error::{Error, Result};
 use crate::leader::Leader;
@@ -113,9 +114,13 @@ pub async fn step(leader: &Leader, node: &Key, deadline: Option<Timestamp>, doub
 
 /// Fails with the API server's reason.
 pub async fn evict(leader: &Leader, pod: &Arc<Pod>) -> Result<(), String> {
-    match leader.pods.evict(&Object::Pod(pod.clone())).await {
+    let claim = pod.node_name.as_ref().and_then(|node| leader.mirror.read().claim_on(node));
+    let stage =
+        claim.as_ref().map_or_else(Span::none, |claim| leader.timeline.follow(&leader.mirror.read(), &claim.name));
+    let span = tracing::info_span!(parent: &stage, "evict", pod = %pod.key);
+    match leader.pods.evict(&Object::Pod(pod.clone())).instrument(span).await {
         Ok(()) => {
-            leader.metrics.eviction(200);
+            leader.metrics.evicted(claim.as_deref());
             leader.events.routine(&pod.reference(), "Evicted", "Evicted, because its node is going away");
             Ok(())
         }

@@ -9,9 +9,8 @@ use tenon_model::conditions::{INITIALIZED, LAUNCHED, REGISTERED};
 use tenon_model::{Node, NodeClaim, Object, Pod, Status, Taint, duration, keys};
 use tenon_proto::provider::v1::{Capability, RegisterInstanceRequest};
 use tokio::time::{Instant, sleep};
-use tracing::Instrument;
 
-use super::{NodePatch, delete, remaining, reread, traced, warn_pods};
+use super::{NodePatch, delete, remaining, reread, warn_pods};
 use crate::actors::{Next, Turn};
 use crate::conditions::Edit;
 use crate::error::{Error, Result};
@@ -77,23 +76,17 @@ pub async fn step(
         return wait(leader, claim, Some(&node), obstacle, turn).await;
     }
 
-    let span =
-        traced(&claim, tracing::info_span!(parent: None, "initialize", nodeclaim = %claim.name, node = %node.name));
-    async {
-        patch.label(keys::INITIALIZED, "true").send(&leader.nodes).await?;
-        let claim = reread(leader, &claim)?;
-        let mut edit = Edit::new(&claim.status.conditions, claim.generation);
-        READY_DEPENDS_ON.iter().for_each(|kind| edit.succeed(kind));
-        edit.sum_up(&READY_DEPENDS_ON);
-        let status = json!({"nodeName": *node.name, "conditions": edit.to_json()});
-        leader.claims.patch_status(&Object::NodeClaim(claim.clone()), Guard::Unchanged, status).await?;
-        leader.health.initialized(leader, &claim);
-        leader.moves.wake_waiting(leader);
-        tracing::debug!("initialized");
-        Ok(Next::WhenWoken)
-    }
-    .instrument(span)
-    .await
+    patch.label(keys::INITIALIZED, "true").send(&leader.nodes).await?;
+    let claim = reread(leader, &claim)?;
+    let mut edit = Edit::new(&claim.status.conditions, claim.generation);
+    READY_DEPENDS_ON.iter().for_each(|kind| edit.succeed(kind));
+    edit.sum_up(&READY_DEPENDS_ON);
+    let status = json!({"nodeName": *node.name, "conditions": edit.to_json()});
+    leader.claims.patch_status(&Object::NodeClaim(claim.clone()), Guard::Unchanged, status).await?;
+    leader.health.initialized(leader, &claim);
+    leader.moves.wake_waiting(leader);
+    tracing::debug!("initialized");
+    Ok(Next::WhenWoken)
 }
 
 async fn run_hook(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, node: &Node) -> Result<Arc<NodeClaim>> {

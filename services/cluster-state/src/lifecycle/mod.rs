@@ -11,6 +11,7 @@ mod launch;
 mod node_patch;
 mod steer;
 mod terminate;
+mod timeline;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +28,7 @@ use serde_json::json;
 pub use steer::{Steering, steer};
 use tenon_model::{Key, NodeClaim, Object, duration, keys};
 pub use terminate::step_without_claim;
+pub use timeline::Timeline;
 use tracing::{Instrument, Span};
 
 use crate::actors::{Next, Turn};
@@ -39,13 +41,14 @@ use crate::mirror::Guard;
 use crate::provider::Provider;
 
 pub async fn step(leader: Arc<Leader>, name: Key, turn: Turn) -> Result<Next> {
+    let span = leader.timeline.follow(&leader.mirror.read(), &name);
     let Some(claim) = leader.mirror.read().claim(&name) else { return Ok(Next::WhenWoken) };
     let Some(provider) = leader.provider_for(&claim.spec.node_class) else { return Ok(Next::WhenWoken) };
     let lane = if claim.is_launched() { &provider.steps } else { &provider.launches };
     let _turn = lane.acquire().await;
     // Read again, since the wait may have been long. Boxed, so that thousands can wait in little memory.
     let Some(claim) = leader.mirror.read().claim(&name) else { return Ok(Next::WhenWoken) };
-    advance(&leader, provider, claim, turn).boxed().await
+    advance(&leader, provider, claim, turn).instrument(span).boxed().await
 }
 
 async fn advance(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, turn: Turn) -> Result<Next> {

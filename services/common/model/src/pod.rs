@@ -21,6 +21,10 @@ pub struct Pod {
     pub unschedulable: bool,
     /// Succeeded or Failed: it holds no resources.
     pub terminal: bool,
+    /// In the phase Running.
+    pub running: bool,
+    /// In the phase Failed.
+    pub failed: bool,
     pub ready: bool,
     /// Its PersistentVolumeClaims, generic ephemeral ones included, as `namespace/name`.
     pub volume_claims: Vec<Key>,

@@ -27,7 +27,7 @@ pub mod testing;
 use jiff::Timestamp;
 use tenon_model::{Catalogs, Cluster};
 
-pub use crate::disruption::disrupt;
+pub use crate::disruption::{disrupt, pool_prices};
 pub use crate::provision::provision;
 
 #[derive(Debug, Clone, Copy)]

@@ -30,6 +30,7 @@ impl Compact for Pod {
         let spec = self.spec.as_ref().ok_or_else(|| Invalid::new("spec", "is missing"))?;
         let (namespace, name) = (fields::namespace(meta), fields::name(meta)?);
         let condition = |kind: &str| list(&status?.conditions).iter().find(|condition| condition.type_ == kind);
+        let phase = status.and_then(|status| text(&status.phase));
         Ok(Object::Pod(Arc::new(model::Pod {
             key: format!("{namespace}/{name}").into(),
             uid: fields::uid(meta),
@@ -41,7 +42,9 @@ impl Compact for Pod {
             unschedulable: condition("PodScheduled").is_some_and(|scheduled| {
                 scheduled.status != "True" && text(&scheduled.reason) == Some("Unschedulable")
             }),
-            terminal: matches!(status.and_then(|status| text(&status.phase)), Some("Succeeded" | "Failed")),
+            terminal: matches!(phase, Some("Succeeded" | "Failed")),
+            running: phase == Some("Running"),
+            failed: phase == Some("Failed"),
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
             volume_claims: volume_claims(namespace, name, spec),
             shape: Arc::new(shape(namespace, meta, spec, status)?),

@@ -21,6 +21,7 @@ use jiff::Timestamp;
 use tenon_model::{Plan, Reason};
 
 use self::planner::Planner;
+pub use self::worth::pool_prices;
 use crate::snapshot::Snapshot;
 use crate::{Input, provision};
 

@@ -1,5 +1,7 @@
 //! What nodes, pods and evictions cost, all in dollars an hour.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use tenon_model::{ConsolidationPolicy, NodeClaim, NodeClassRef, NodePool, Pod, keys};
 
@@ -38,6 +40,15 @@ impl<'a> Prices<'a> {
         let price = listed.or_else(|| claim.annotations.get(keys::PRICE)?.parse().ok());
         price.filter(|price| price.is_finite() && *price > 0.0).unwrap_or(0.0)
     }
+}
+
+/// What each pool's launched claims cost now.
+pub fn pool_prices(input: Input) -> BTreeMap<String, f64> {
+    let (mut prices, mut sums) = (Prices::default(), BTreeMap::new());
+    for claim in input.cluster.claims.values().filter(|claim| claim.is_launched()) {
+        *sums.entry(claim.pool().unwrap_or_default().to_owned()).or_default() += prices.of(input, claim);
+    }
+    sums
 }
 
 /// What a pod costs on the type that suits it best, filled with its like.

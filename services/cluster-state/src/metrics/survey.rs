@@ -1,0 +1,147 @@
+//! The gauges that are read from the mirror at each scrape. Only the leader has them, so that sums over replicas hold.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use tenon_model::conditions::{DISRUPTION_REASON, INSTANCE_TERMINATING, READY};
+use tenon_model::{Cluster, Key, NodeClaim, NodePool, Plan, Reason};
+
+use super::{Metrics, Page, objects, seconds_since};
+use crate::disruption::metric_label;
+use crate::mirror::Mirror;
+use crate::provider::Provider;
+
+pub(super) const REASONS: [Reason; 5] =
+    [Reason::Empty, Reason::Underutilized, Reason::Drifted, Reason::Expired, Reason::DaemonSetPending];
+/// Those that a budget can name.
+const BUDGET_REASONS: [(Reason, &str); 3] =
+    [(Reason::Empty, "Empty"), (Reason::Underutilized, "Underutilized"), (Reason::Drifted, "Drifted")];
+const PHASES: [&str; 5] = ["launching", "booting", "ready", "moving", "terminating"];
+
+/// What only schedulers know, as they last reported it.
+#[derive(Default, Clone)]
+pub(super) struct Findings {
+    pub pool_prices: BTreeMap<String, f64>,
+    /// Claims with a cause to go: those in a move, and those that are held back.
+    chosen: Vec<(Key, Reason)>,
+    blocked: Vec<(Key, Reason)>,
+}
+
+impl Findings {
+    pub fn note_search(&mut self, plan: &Plan) {
+        let moves = plan.moves.iter();
+        self.chosen = moves.flat_map(|step| step.removals.iter().map(|it| (it.claim.clone(), step.reason))).collect();
+        self.blocked = plan.kept.iter().filter_map(|kept| Some((kept.claim.clone(), kept.wanted?))).collect();
+    }
+}
+
+pub(super) struct Survey {
+    pub metrics: Metrics,
+    pub mirror: Arc<Mirror>,
+    pub providers: Vec<Arc<Provider>>,
+    pub objects: bool,
+}
+
+impl fmt::Debug for Survey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Survey").finish_non_exhaustive()
+    }
+}
+
+impl Collector for Survey {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        if self.metrics.leader.get() == 0 {
+            return Ok(());
+        }
+        // A large cluster's page takes long to write, and must hold up neither the watches nor the Lease.
+        tokio::task::block_in_place(|| {
+            let (page, findings) = (&mut Page(encoder), self.metrics.findings.lock().clone());
+            let cluster = self.mirror.read().cluster.clone();
+            page.gauge("karpenter_cluster_state_node_count", "Nodes in the mirror", cluster.nodes.len() as f64)?;
+            page.gauge("tenon_unreadable_objects", "Objects that cannot be read", cluster.unreadable.len() as f64)?;
+            page.gauge("tenon_closures", "Sets of offerings that a cloud has refused", cluster.closures.len() as f64)?;
+            pools(page, &cluster, &findings)?;
+            claims(page, &cluster, &findings)?;
+            self.metrics.waits.write(page, self.objects)?;
+            let loads = objects::loads(&cluster);
+            objects::utilization(page, &cluster, &loads)?;
+            if self.objects {
+                let handshakes = self.providers.iter().filter_map(|provider| provider.handshake());
+                objects::nodes(page, &cluster, &loads, handshakes.flat_map(|it| &it.well_known_labels))?;
+                objects::pods(page, &cluster)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn pools(page: &mut Page, cluster: &Cluster, findings: &Findings) -> fmt::Result {
+    let pools = || cluster.pools.values().map(|pool| ([("nodepool", &*pool.name)], &**pool));
+    let usage = pools().map(|(labels, pool)| (labels, &pool.status.resources));
+    page.resources("karpenter_nodepools_usage", "What counts against the limits", usage)?;
+    page.resources("karpenter_nodepools_limit", "spec.limits", pools().map(|(labels, pool)| (labels, &pool.limits)))?;
+
+    // No scheduler is asked about a cluster without claims, so its last prices would stand.
+    let price = |pool: &NodePool| cluster.claims_of(&pool.name).next().and(findings.pool_prices.get(&*pool.name));
+    let prices = pools().map(|(labels, pool)| (labels, price(pool).copied().unwrap_or(0.0)));
+    page.gauges("karpenter_nodepools_cost_total", "Dollars an hour", prices)?;
+    let ready = pools().map(|(labels, pool)| (labels, pool.status.conditions.is_true(READY).into()));
+    page.gauges("tenon_nodepool_ready", "1 while the pool is Ready", ready)?;
+    let backing_off = pools().map(|(labels, pool)| (labels, cluster.backoffs.contains_key(&pool.name).into()));
+    page.gauges("tenon_nodepool_backing_off", "1 while its machines keep failing", backing_off)?;
+
+    let (mut allowed, mut consuming) = (vec![], vec![]);
+    for pool in cluster.pools.values() {
+        let counts =
+            |claim: &&Arc<NodeClaim>| claim.is_initialized() && !claim.status.conditions.is_true(INSTANCE_TERMINATING);
+        let members: Vec<_> = cluster.claims_of(&pool.name).filter(counts).collect();
+        let is_up = |claim: &NodeClaim| cluster.nodes.get(&*claim.status.node_name).is_some_and(|node| node.ready);
+        let down = members.iter().filter(|claim| claim.is_leaving() || !is_up(claim)).count();
+        for (reason, name) in BUDGET_REASONS {
+            let labels = [("nodepool", &*pool.name), ("reason", name)];
+            allowed.push((labels, pool.budget(reason, members.len(), Timestamp::now()) as f64));
+            consuming.push((labels, down as f64));
+        }
+    }
+    page.gauges("karpenter_nodepools_allowed_disruptions", "Nodes that the budgets let go at once", allowed)?;
+    page.gauges("karpenter_nodepools_nodes_consuming_budgets", "Nodes that are leaving or NotReady", consuming)
+}
+
+fn claims(page: &mut Page, cluster: &Cluster, findings: &Findings) -> fmt::Result {
+    let keys = cluster.pools.keys().flat_map(|pool| PHASES.map(|phase| (&**pool, phase)));
+    let mut phases: BTreeMap<_, (f64, f64)> = keys.map(|key| (key, (0.0, 0.0))).collect();
+    for claim in cluster.claims.values() {
+        let (phase, since) = match (claim.deleted, claim.status.conditions.true_since(DISRUPTION_REASON)) {
+            (Some(deleted), _) => ("terminating", deleted),
+            (None, Some(chosen)) => ("moving", chosen),
+            _ if claim.is_initialized() => ("ready", claim.created),
+            _ if claim.is_launched() => ("booting", claim.created),
+            _ => ("launching", claim.created),
+        };
+        let (count, longest) = phases.entry((claim.pool().unwrap_or_default(), phase)).or_default();
+        (*count, *longest) = (*count + 1.0, longest.max(seconds_since(since)));
+    }
+    let series = || phases.iter().map(|((pool, phase), figures)| ([("nodepool", *pool), ("phase", *phase)], *figures));
+    page.gauges("tenon_nodeclaims", "NodeClaims", series().map(|(labels, (count, _))| (labels, count)))?;
+    let longest = series().map(|(labels, (_, longest))| (labels, longest));
+    page.gauges("tenon_nodeclaim_longest_phase_seconds", "The longest that one has been in the phase", longest)?;
+
+    let by_reason = |lists: &[&Vec<(Key, Reason)>]| {
+        let staying = |name: &Key| cluster.claims.get(name).is_some_and(|claim| claim.deleted.is_none());
+        REASONS.map(|reason| {
+            let count = lists.iter().copied().flatten().filter(|(name, own)| *own == reason && staying(name)).count();
+            ([("reason", metric_label(reason))], count as f64)
+        })
+    };
+    let Findings { chosen, blocked, .. } = findings;
+    page.gauges(
+        "karpenter_voluntary_disruption_eligible_nodes",
+        "Nodes with cause to go",
+        by_reason(&[chosen, blocked]),
+    )?;
+    page.gauges("tenon_blocked_disruptions", "Nodes with cause to go that are held back", by_reason(&[blocked]))
+}

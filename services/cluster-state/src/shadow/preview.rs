@@ -1,0 +1,162 @@
+//! Turns a copy of the cluster into what Tenon would see after a takeover, and notes what would stand in the way of one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::Client;
+use serde_json::{Value, json};
+use tenon_model::conditions::{DRIFTED, READY};
+use tenon_model::{Cluster, Condition, Conditions, Key, NodeClass, NodeClassRef, Status};
+use tenon_proto::provider::v1::{Capability, PreviewNodeClassRequest, ResolveNodeClassResponse};
+use tokio::time::Instant;
+
+use super::report::{Obstacle, ObstacleKind};
+use crate::conditions::Edit;
+use crate::disruption::{drift_after_takeover, provider_drift};
+use crate::error::{Error, Result};
+use crate::leader::Facts;
+use crate::provider::Provider;
+
+/// As often as a leader asks, so as not to use up the other autoscaler's share of the cloud's rate limits.
+const RECHECK: Duration = Duration::from_secs(300);
+const RECHECK_UNREADY: Duration = Duration::from_secs(10);
+
+pub struct Preview {
+    providers: Vec<Arc<Provider>>,
+    client: Client,
+    facts: Facts,
+    known: HashMap<Key, Checked>,
+}
+
+/// What a provider said of one node class.
+struct Checked {
+    stored: Arc<NodeClass>,
+    resolved: Arc<NodeClass>,
+    /// By the claim's UID.
+    drift: HashMap<Key, String>,
+    until: Instant,
+}
+
+impl Preview {
+    pub fn new(providers: Vec<Arc<Provider>>, client: Client, facts: Facts) -> Self {
+        Self { providers, client, facts, known: HashMap::new() }
+    }
+
+    pub async fn attached(&self) {
+        futures::future::join_all(self.providers.iter().map(|provider| provider.attached())).await;
+    }
+
+    pub async fn take_over(&mut self, cluster: &mut Cluster) -> Vec<Obstacle> {
+        let mut obstacles = vec![];
+        self.resolve_classes(cluster, &mut obstacles).await;
+        self.check_pools(cluster, &mut obstacles);
+        self.judge_drift(cluster, &mut obstacles);
+        let unreadable = cluster.unreadable.values();
+        obstacles
+            .extend(unreadable.map(|it| ObstacleKind::Unreadable.of(format!("{} {}: {}", it.kind, it.key, it.error))));
+        obstacles
+    }
+
+    fn provider_for(&self, class: &NodeClassRef) -> Option<&Provider> {
+        self.providers.iter().find(|provider| provider.kind_of(class).is_some()).map(|provider| &**provider)
+    }
+
+    async fn resolve_classes(&mut self, cluster: &mut Cluster, obstacles: &mut Vec<Obstacle>) {
+        self.known.retain(|key, it| cluster.node_classes.get(key) == Some(&it.stored) && Instant::now() < it.until);
+        let due = cluster.node_classes.iter().filter(|(key, _)| !self.known.contains_key(*key));
+        let checks = due.filter_map(|(_, class)| Some((class, self.provider_for(&class.reference)?)));
+        let checks: Vec<_> = checks.map(|(class, provider)| self.check(provider, class, cluster)).collect();
+        for checked in futures::future::join_all(checks).await {
+            match checked {
+                Ok(checked) => drop(self.known.insert(checked.stored.reference.key(), checked)),
+                Err(why) => obstacles.push(ObstacleKind::ProviderFailed.of(why)),
+            }
+        }
+        for (key, Checked { resolved, .. }) in &self.known {
+            cluster.node_classes.insert(key.clone(), resolved.clone());
+            if !resolved.conditions.is_true(READY) {
+                let why = resolved.conditions.get(READY).map_or("it has no status", |ready| &ready.message);
+                obstacles
+                    .push(ObstacleKind::ClassNotReady.of(format!("{} would not be Ready: {why}", resolved.reference)));
+            }
+        }
+    }
+
+    async fn check(&self, provider: &Provider, stored: &Arc<NodeClass>, cluster: &Cluster) -> Result<Checked, String> {
+        let failed = |error: Error| format!("{}: {error}", stored.reference);
+        let facts = self.facts.get(&self.client).await;
+        let mut resolved = stored.clone();
+        if provider.handshake().is_some_and(|handshake| handshake.can(Capability::PreviewNodeClass)) {
+            let request =
+                PreviewNodeClassRequest { node_class: Some(stored.as_ref().into()), cluster: Some(facts.clone()) };
+            let reply = provider.client().preview_node_class(request).await;
+            let reply = reply.map_err(Error::provider("preview a node class")).map_err(failed)?.into_inner();
+            resolved = Arc::new(with_status(stored, reply.resolved.unwrap_or_default()).map_err(failed)?);
+        }
+        let (drift, lifetime) = if resolved.conditions.is_true(READY) {
+            let own = cluster.claims.values().filter(|it| it.spec.node_class == stored.reference && it.is_launched());
+            let own: Vec<_> = own.cloned().collect();
+            (provider_drift(provider, &resolved, &facts, &own).await.map_err(failed)?, RECHECK)
+        } else {
+            (HashMap::new(), RECHECK_UNREADY)
+        };
+        Ok(Checked { stored: stored.clone(), resolved, drift, until: Instant::now() + lifetime })
+    }
+
+    /// Drops the pools that Tenon would leave alone.
+    fn check_pools(&self, cluster: &mut Cluster, obstacles: &mut Vec<Obstacle>) {
+        cluster.pools.retain(|name, pool| {
+            let served = self.provider_for(&pool.spec.node_class).is_some();
+            let why = match &pool.invalid {
+                _ if !served => Some(format!("no provider has answered for its {}", pool.spec.node_class)),
+                Some(why) => Some(why.clone()),
+                None if pool.replicas.is_some() => Some("it is static (it sets replicas)".into()),
+                None => None,
+            };
+            obstacles
+                .extend(why.map(|why| ObstacleKind::PoolIdle.of(format!("pool {name} would launch nothing: {why}"))));
+            served
+        });
+    }
+
+    fn judge_drift(&self, cluster: &mut Cluster, obstacles: &mut Vec<Obstacle>) {
+        for claim in cluster.claims.values_mut().filter(|claim| claim.is_initialized() && !claim.is_leaving()) {
+            let pool = claim.pool().and_then(|name| cluster.pools.get(name)).filter(|pool| pool.invalid.is_none());
+            let (Some(pool), Some(checked)) = (pool, self.known.get(&claim.spec.node_class.key())) else { continue };
+            let by_provider = checked.drift.get(&claim.uid).map(String::as_str);
+            let drifted = claim.status.conditions.is_true(DRIFTED);
+            if let Some(reason) = drift_after_takeover(claim, pool, by_provider).filter(|_| !drifted) {
+                obstacles.push(ObstacleKind::NewDrift.of(format!("nodeclaim/{} would drift: {reason}", claim.name)));
+                let condition = condition(DRIFTED.into(), Status::True, reason.into(), String::new());
+                Arc::make_mut(claim).status.conditions.0.insert(0, condition);
+            }
+        }
+    }
+}
+
+/// With no time of its own, so that the same answer makes the same object.
+fn condition(kind: String, status: Status, reason: String, message: String) -> Condition {
+    Condition { kind, status, reason, message, since: Timestamp::UNIX_EPOCH, ..Condition::default() }
+}
+
+/// The class as a leader would have stored it.
+fn with_status(class: &NodeClass, resolved: ResolveNodeClassResponse) -> Result<NodeClass> {
+    let bad = |error| Error::Other(format!("the provider's status is no JSON object: {error}"));
+    let text = if resolved.status_json.is_empty() { "{}" } else { &resolved.status_json };
+    let mut status: serde_json::Map<String, Value> = serde_json::from_str(text).map_err(bad)?;
+    let conditions = resolved.conditions.into_iter().map(|it| {
+        let status = it.status.map_or(Status::Unknown, |holds| if holds { Status::True } else { Status::False });
+        Condition { observed_generation: class.generation, ..condition(it.r#type, status, it.reason, it.message) }
+    });
+    let conditions = Conditions(conditions.collect());
+    status.insert("conditions".into(), Edit::new(&conditions, class.generation).to_json());
+
+    let mut object: Value = serde_json::from_str(&class.json).unwrap_or_default();
+    object["status"] = status.into();
+    for (key, value) in resolved.annotations {
+        object["metadata"]["annotations"][key] = json!(value);
+    }
+    Ok(NodeClass { conditions, json: object.to_string(), ..class.clone() })
+}

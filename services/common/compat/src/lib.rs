@@ -1,0 +1,7 @@
+//! Lets a service start with the settings that were Karpenter's, and names those that have no effect on it.
+
+mod flags;
+mod gates;
+
+pub use flags::OtherFlags;
+pub use gates::FeatureGates;
