@@ -8,4 +8,4 @@ mod world;
 
 pub use services::{Role, Services};
 pub use view::{Change, Json, View};
-pub use world::{Setup, World};
+pub use world::{PATIENCE, Setup, World};

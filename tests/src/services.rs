@@ -30,7 +30,8 @@ struct Replica {
 }
 
 pub struct Services {
-    setup: Setup,
+    /// A change applies to the replicas that start after it.
+    pub setup: Setup,
     dir: PathBuf,
     kubeconfig: PathBuf,
     /// For cluster-state alone, so that a proxy can stand between it and the API server.
@@ -111,8 +112,8 @@ impl Services {
         replica.and_then(|replica| replica.process.as_mut()).expect("no such replica has been started")
     }
 
-    /// The sum of a metric's series whose line contains `having`, on one replica. `None` if it does not answer.
-    pub async fn metric(&self, role: Role, index: usize, name: &str, having: &str) -> Option<f64> {
+    /// One replica's page of metrics. `None` if it does not answer.
+    pub async fn scrape(&self, role: Role, index: usize) -> Option<String> {
         let replica = self.replicas.iter().find(|replica| replica.role == role && replica.index == index)?;
         let scrape = async {
             let mut connection = TcpStream::connect(&replica.metrics).await.ok()?;
@@ -120,7 +121,12 @@ impl Services {
             let mut page = String::new();
             connection.read_to_string(&mut page).await.ok().map(|_| page)
         };
-        let page = tokio::time::timeout(Duration::from_secs(5), scrape).await.ok()??;
+        tokio::time::timeout(Duration::from_secs(5), scrape).await.ok()?
+    }
+
+    /// The sum of a metric's series whose line contains `having`, on one replica. `None` if it does not answer.
+    pub async fn metric(&self, role: Role, index: usize, name: &str, having: &str) -> Option<f64> {
+        let page = self.scrape(role, index).await?;
         let series = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name) && line.contains(having));
         Some(series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
     }

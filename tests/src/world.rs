@@ -20,7 +20,7 @@ use crate::proxy::Proxy;
 use crate::{Json, Services, View, objects};
 
 /// Only a broken test waits this long, however busy the machine.
-const PATIENCE: Duration = Duration::from_secs(240);
+pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Each kind that tests name: its group, its version and whether it is namespaced.
 const KINDS: [(&str, &str, &str, bool); 17] = [

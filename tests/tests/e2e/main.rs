@@ -4,9 +4,11 @@ mod agreement;
 mod consolidation;
 mod crds;
 mod failures;
+mod monitoring;
 mod provider;
 mod replacement;
 mod scaling;
+mod takeover;
 mod termination;
 mod tracing;
 

@@ -1,14 +1,14 @@
 //! One trace across all three services.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{TraceService, TraceServiceServer};
 use opentelemetry_proto::tonic::collector::trace::v1::{ExportTraceServiceRequest, ExportTraceServiceResponse};
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use serde_json::json;
-use tenon_tests::Setup;
-use tenon_tests::objects::deployment;
+use tenon_tests::objects::{deployment, never_consolidates};
+use tenon_tests::{PATIENCE, Setup};
 use tokio::sync::watch;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
@@ -36,22 +36,21 @@ impl TraceService for Receiver {
     }
 }
 
-/// From the root down to the provider's create, once every span in between has arrived.
-fn path_to_create(spans: &Spans) -> Option<Vec<String>> {
-    let mut at =
-        spans.values().find(|(service, span)| service.contains("kwok") && span.name.ends_with("CreateInstance"))?;
-    let mut path = vec![];
-    loop {
-        path.insert(0, format!("{} {}", at.0, at.1.name.rsplit('/').next()?));
-        if at.1.parent_span_id.is_empty() {
-            return Some(path);
+/// From the root down to each span whose ancestors have all arrived, as `service:span` joined by ` > `.
+fn paths(spans: &Spans) -> BTreeSet<String> {
+    fn path(spans: &Spans, (service, span): &(String, Span)) -> Option<String> {
+        let own = format!("{}:{}", service.strip_prefix("tenon-")?, span.name.rsplit('/').next()?);
+        if span.parent_span_id.is_empty() {
+            return Some(own);
         }
-        at = spans.get(&at.1.parent_span_id).filter(|(_, parent)| parent.trace_id == at.1.trace_id)?;
+        let parent = spans.get(&span.parent_span_id).filter(|(_, parent)| parent.trace_id == span.trace_id)?;
+        Some(format!("{} > {own}", path(spans, parent)?))
     }
+    spans.values().filter_map(|span| path(spans, span)).collect()
 }
 
 #[tokio::test]
-async fn one_trace_follows_a_batch_to_the_providers_create() {
+async fn traces_run_from_a_pending_pod_to_its_node_and_from_a_move_to_the_machines_end() {
     let incoming = TcpIncoming::bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let endpoint = format!("http://{}", incoming.local_addr().unwrap());
     let (sender, mut spans) = watch::channel(Spans::new());
@@ -64,26 +63,28 @@ async fn one_trace_follows_a_batch_to_the_providers_create() {
         ("OTEL_BSP_SCHEDULE_DELAY", "200".into()),
     ];
     let world = Setup { env, ..crate::setup() }.start().await;
-    world.add_pool("default", json!({}), &[]).await;
+    world.add_pool("default", never_consolidates(), &[("fault-boot-delay", "2s")]).await;
     world.apply([deployment("web", 1, "1", &[])]).await;
     world.until_running("web", 1).await;
+    world.patch("KWOKNodeClass", "default", json!({"metadata": {"annotations": {"tenon.dev/image": "v2"}}})).await;
 
-    let arrived = tokio::time::timeout(
-        std::time::Duration::from_secs(120),
-        spans.wait_for(|spans| path_to_create(spans).is_some()),
+    let commit = "scheduler:plan > scheduler:SubmitPlan > cluster-state:SubmitPlan > cluster-state:commit";
+    let (batch, disruption) = (
+        format!("cluster-state:provision > {commit}"),
+        format!("cluster-state:disrupt > {commit} > cluster-state:move"),
     );
-    let path = path_to_create(&arrived.await.expect("the trace has a gap").unwrap()).unwrap();
-    assert_eq!(
-        path,
-        [
-            "tenon-cluster-state provision",
-            "tenon-scheduler plan",
-            "tenon-scheduler SubmitPlan",
-            "tenon-cluster-state SubmitPlan",
-            "tenon-cluster-state commit",
-            "tenon-cluster-state launch",
-            "tenon-cluster-state CreateInstance",
-            "tenon-provider-kwok CreateInstance",
-        ]
-    );
+    let create = "cluster-state:launch > cluster-state:CreateInstance > provider-kwok:CreateInstance";
+    let wanted = BTreeSet::from([
+        "cluster-state:provision > cluster-state:batch pending pods".to_owned(),
+        "cluster-state:provision > scheduler:plan > scheduler:solve".to_owned(),
+        format!("{batch} > {create}"),
+        format!("{batch} > cluster-state:initialize"),
+        format!("{disruption} > {create}"),
+        format!("{disruption} > cluster-state:vacate > cluster-state:evict"),
+        format!("{disruption} > cluster-state:terminate > cluster-state:DeleteInstance > provider-kwok:DeleteInstance"),
+    ]);
+    let arrived =
+        tokio::time::timeout(PATIENCE, spans.wait_for(|spans| paths(spans).is_superset(&wanted))).await.is_ok();
+    let paths = paths(&spans.borrow());
+    assert!(arrived, "missing: {:#?}\namong: {paths:#?}", wanted.difference(&paths));
 }
