@@ -68,7 +68,8 @@ impl Preview {
         let due = cluster.node_classes.iter().filter(|(key, _)| !self.known.contains_key(*key));
         let checks = due.filter_map(|(_, class)| Some((class, self.provider_for(&class.reference)?)));
         let checks: Vec<_> = checks.map(|(class, provider)| self.check(provider, class, cluster)).collect();
-        for checked in futures::future::join_all(checks).await {
+        let outcomes = futures::future::join_all(checks).await;
+        for checked in outcomes {
             match checked {
                 Ok(checked) => drop(self.known.insert(checked.stored.reference.key(), checked)),
                 Err(why) => obstacles.push(ObstacleKind::ProviderFailed.of(why)),

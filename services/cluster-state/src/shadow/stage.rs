@@ -43,7 +43,7 @@ struct Question {
 impl Stage {
     pub fn new() -> Self {
         // No leader's term, and no earlier shadow's, has this epoch.
-        let revision = Revision { epoch: rand::random::<u64>() | 1 << 63, sequence: 0 };
+        let revision = Revision { epoch: rand::random::<u64>() | (1 << 63), sequence: 0 };
         Self { scene: watch::Sender::new((Arc::default(), revision)), question: watch::Sender::new(None) }
     }
 
