@@ -3,7 +3,9 @@
 pub mod kubelets;
 pub mod objects;
 pub mod proxy;
+pub mod rendered;
 mod services;
+pub mod tools;
 mod view;
 mod world;
 
