@@ -151,6 +151,7 @@ async fn services_start_in_any_order_and_a_follower_serves_only_reads() {
         lease_id: "none".into(),
         revision: Some(Revision::default()),
         plan: Some(Default::default()),
+        ..Default::default()
     };
     assert_eq!(client(leader).submit_plan(unleased).await.unwrap_err().code(), tonic::Code::Aborted);
 

@@ -46,6 +46,8 @@ async fn tenon_shadows_karpenter_stands_by_takes_over_and_hands_back() {
         env: env.map(|(name, value)| (name, value.to_owned())).into(),
         cluster_state_flags: vec!["--enable-profiling", "--health-probe-port", "8081"],
         control_plane: Options { audit: true, ..Options::default() },
+        // The audit log follows the harness's own user, not the chart's ServiceAccounts.
+        chart: None,
         ..crate::setup()
     };
     let mut world = setup.prepare().await;

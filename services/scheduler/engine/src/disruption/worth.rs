@@ -47,7 +47,7 @@ impl<'a> Prices<'a> {
 
 /// What each pool's launched claims cost now.
 pub fn pool_prices(input: Input) -> BTreeMap<String, f64> {
-    let (mut prices, mut sums) = (Prices::default(), BTreeMap::new());
+    let (mut prices, mut sums) = (Prices::default(), BTreeMap::<String, f64>::new());
     for claim in input.cluster.claims.values().filter(|claim| claim.is_launched()) {
         *sums.entry(claim.pool().unwrap_or_default().to_owned()).or_default() += prices.of(input, claim);
     }
