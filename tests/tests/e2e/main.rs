@@ -6,10 +6,12 @@ mod crds;
 mod deploy;
 mod failures;
 mod inspect;
+mod monitoring;
 mod provider;
 mod replacement;
 mod scaling;
 mod stuck;
+mod takeover;
 mod termination;
 mod tracing;
 

@@ -40,6 +40,7 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
         Ok::<_, Error>(())
     };
     leader.reasons.planned(grant.kind, &plan);
+    leader.metrics.planned(grant.kind, &plan);
     if grant.kind == WorkKind::Provision {
         leader.distrust.planned(&plan);
         leader.nominations.replace(&leader, &plan.placements);

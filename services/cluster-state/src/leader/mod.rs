@@ -5,6 +5,7 @@ mod closures;
 mod commit;
 mod draft;
 mod facts;
+mod handover;
 mod health;
 mod nominations;
 mod pools;
@@ -27,7 +28,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 pub use work::lease;
 
-use self::facts::Facts;
+pub use self::facts::Facts;
 use self::health::Health;
 use self::nominations::Nominations;
 use self::work::Board;
@@ -38,7 +39,7 @@ use crate::distrust::{self, Distrust};
 use crate::error::Result;
 use crate::events::Recorder;
 use crate::lease::{Elector, Term};
-use crate::lifecycle::{self, Steering};
+use crate::lifecycle::{self, Steering, Timeline};
 use crate::metrics::Metrics;
 use crate::mirror::{Mirror, Store};
 use crate::provider::Provider;
@@ -58,9 +59,14 @@ impl Clients {
             writes: args.client().await?,
             steering: args.client().await?,
             events: args.client().await?,
-            endpoint: args.config().await?.cluster_url.to_string().trim_end_matches('/').to_owned(),
+            endpoint: endpoint(args).await?,
         })
     }
+}
+
+/// The API server's address.
+pub async fn endpoint(args: &KubeArgs) -> anyhow::Result<String> {
+    Ok(args.config().await?.cluster_url.to_string().trim_end_matches('/').to_owned())
 }
 
 /// What a replica has, whether it leads or not.
@@ -95,6 +101,7 @@ pub struct Leader {
     pub reasons: Reasons,
     pub steering: Steering,
     pub batches: lifecycle::Batches,
+    pub timeline: Timeline,
     pub moves: disruption::Moves,
     pub drift: disruption::Drift,
 
@@ -144,6 +151,10 @@ impl Replica {
                 () = leader.run(&announce) => {}
             }
             records::close(&leader).await;
+            if shutdown.is_cancelled() && term.check().is_ok() {
+                term.ended.cancel();
+                handover::lift_marks(&self.clients.steering, &self.mirror).await;
+            }
             term.resign().await;
             announce.send_replace(None);
             [Kind::Closure, Kind::Backoff, Kind::Refusal].into_iter().for_each(|kind| self.mirror.clear(kind));
@@ -175,6 +186,7 @@ impl Leader {
             reasons: Reasons::default(),
             steering: Steering::new(&fenced(&clients.steering, &term), mirror),
             batches: lifecycle::Batches::default(),
+            timeline: Timeline::default(),
             moves: disruption::Moves::default(),
             drift: disruption::Drift::default(),
             claim_actors: actors(this, &term, "NodeClaim", lifecycle::step),
@@ -195,6 +207,7 @@ impl Leader {
         tokio::join!(self.claims.sync(), self.nodes.sync());
         self.mirror.update(|state| self.distrust.resume(state));
         let _subscription = triggers::subscribe(self);
+        let _counting = self.metrics.observe(&self.mirror);
         let mut tasks = JoinSet::new();
         tasks.spawn(records::keep(self.clone()));
         tasks.spawn(distrust::watch(self.clone()));

@@ -14,6 +14,7 @@ mod node_patch;
 mod relabel;
 mod steer;
 mod terminate;
+mod timeline;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,6 +33,7 @@ use serde_json::json;
 pub use steer::{Steering, steer};
 use tenon_model::{Key, NodeClaim, Object, duration, keys};
 pub use terminate::step_without_claim;
+pub use timeline::Timeline;
 use tracing::{Instrument, Span};
 
 use crate::actors::{Next, Turn};
@@ -44,6 +46,7 @@ use crate::mirror::Guard;
 use crate::provider::Provider;
 
 pub async fn step(leader: Arc<Leader>, name: Key, turn: Turn) -> Result<Next> {
+    let span = leader.timeline.follow(&leader.mirror.read(), &name);
     let Some(claim) = leader.mirror.read().claim(&name) else { return Ok(Next::WhenWoken) };
     let Some(provider) = leader.provider_for(&claim.spec.node_class) else { return Ok(Next::WhenWoken) };
     batch::enrol(&leader, provider, &claim);
@@ -51,7 +54,7 @@ pub async fn step(leader: Arc<Leader>, name: Key, turn: Turn) -> Result<Next> {
     let _turn = lane.acquire().await;
     // Read again, since the wait may have been long. Boxed, so that thousands can wait in little memory.
     let Some(claim) = leader.mirror.read().claim(&name) else { return Ok(Next::WhenWoken) };
-    advance(&leader, provider, claim, turn).boxed().await
+    advance(&leader, provider, claim, turn).instrument(span).boxed().await
 }
 
 async fn advance(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, turn: Turn) -> Result<Next> {
