@@ -18,6 +18,8 @@ lease:
   name: karpenter-leader-election
   namespace: kube-system
 
+# Report what Tenon would do, with no right to do it.
+shadow: false
 # Guide kube-scheduler to the planned placement. This takes the right to patch pods' status.
 steering: true
 # Let tenon.dev/surge start a pod's successor before evicting it. This takes the right to patch pods.

@@ -3,10 +3,11 @@ A role for one service, and its binding.
   name       of both
   service    whose ServiceAccount gets it
   namespace  absent for the whole cluster
-  writes     it changes the cluster, which a label on the role says
+  writes     it changes the cluster, so shadow mode leaves it out
   rules      as YAML
 */}}
 {{- define "tenon.rights" -}}
+{{- if not (and .writes .root.Values.shadow) }}
 {{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -21,6 +22,7 @@ kind: {{ $kind }}Binding
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: tenon-{{ .name }}}
 subjects:
   - {kind: ServiceAccount, name: tenon-{{ .service }}, namespace: {{ .root.Release.Namespace | quote }}}
+{{- end }}
 {{- end }}
 
 {{- define "tenon.rightsMetadata" -}}

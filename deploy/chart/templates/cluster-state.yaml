@@ -1,7 +1,13 @@
+{{- $values := deepCopy .Values.clusterState }}
 {{- $env := dict "PROVIDERS" (include "tenon.providers" .) "STEERING" .Values.steering }}
 {{- $_ := set $env "LEADER_ELECTION_NAME" .Values.lease.name }}
 {{- $_ := set $env "LEADER_ELECTION_NAMESPACE" .Values.lease.namespace }}
-{{- include "tenon.service" (dict "root" . "name" "cluster-state" "values" .Values.clusterState "port" 7400 "identity" "cluster-state" "callers" (list "scheduler" "reader") "token" true "env" $env) }}
+{{- if .Values.shadow }}
+{{- /* With no Lease, each replica would report on its own. */}}
+{{- $_ := set $values "replicas" 1 }}
+{{- $_ := set $env "SHADOW" true }}
+{{- end }}
+{{- include "tenon.service" (dict "root" . "name" "cluster-state" "values" $values "port" 7400 "identity" "cluster-state" "callers" (list "scheduler" "reader") "token" true "env" $env) }}
 
 {{- if .Values.flowSchemas }}
 ---

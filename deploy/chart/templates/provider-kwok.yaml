@@ -12,7 +12,8 @@
 {{- end }}
 
 {{- if has "kwok" .Values.providers }}
-{{- include "tenon.provider" (dict "root" . "name" "kwok" "port" 7402 "group" "karpenter.kwok.sh" "resource" "kwoknodeclasses" "token" true) }}
+{{- $env := ternary (dict "EXTERNAL_KWOK" true) dict .Values.shadow }}
+{{- include "tenon.provider" (dict "root" . "name" "kwok" "port" 7402 "group" "karpenter.kwok.sh" "resource" "kwoknodeclasses" "token" true "env" $env) }}
 {{- range list
   (dict "name" "read" "rules" (include "tenon.kwok.read" .))
   (dict "name" "write" "writes" true "rules" (include "tenon.kwok.write" .))

@@ -65,9 +65,13 @@ async fn the_manifests_and_the_chart_agree() {
             "{file} is out of date: run `TENON_REGENERATE=1 cargo test -p tenon-tests --test e2e deploy::manifests`"
         );
     }
-    let kubectl = Programs::locate().await.unwrap().kubectl;
+    let (kubectl, own) = (Programs::locate().await.unwrap().kubectl, tempfile::tempdir().unwrap());
+    std::os::unix::fs::symlink(&manifests, own.path().join("manifests")).unwrap();
     for provider in PROVIDERS {
         assert_same(&kubectl, &manifests.join(provider), json!({"providers": [provider]}));
+        let shadow = json!({"resources": [format!("manifests/{provider}")], "components": ["manifests/shadow"]});
+        fs::write(own.path().join("kustomization.yaml"), shadow.to_string()).unwrap();
+        assert_same(&kubectl, own.path(), json!({"providers": [provider], "shadow": true}));
     }
 }
 
@@ -88,6 +92,17 @@ fn each_service_leads_to_the_port_that_its_pods_listen_on() {
     }
     let scheduler = &objects["Deployment tenon-scheduler"]["spec"]["template"]["spec"];
     assert_eq!(scheduler["automountServiceAccountToken"], false);
+}
+
+#[test]
+fn in_shadow_mode_only_the_issuer_of_certificates_may_write() {
+    let objects = Chart::with(json!({"providers": PROVIDERS, "shadow": true, "surge": true})).objects();
+    let writes = |role: &&Value| {
+        let mut verbs = role["rules"].as_array().unwrap().iter().flat_map(|rule| rule["verbs"].as_array().unwrap());
+        verbs.any(|verb| !["get", "list", "watch"].contains(&verb.as_str().unwrap()))
+    };
+    let roles = objects.iter().filter(|object| object["kind"].as_str().unwrap().ends_with("Role"));
+    assert_eq!(roles.filter(writes).map(Json::name).collect::<Vec<_>>(), ["tenon-certificates"]);
 }
 
 #[test]
