@@ -21,11 +21,14 @@ messages! {
     ClaimSpec => pb::ClaimSpec { node_class requirements taints startup_taints expire_after termination_grace_period }
     NodeClassRef => pb::NodeClassRef { group kind name }
     NodeClass => pb::NodeClass { reference uid generation deleted finalizers conditions json }
+    NodeOverlay => pb::NodeOverlay { name generation requirements price capacity weight invalid conditions }
+    Buffer => pb::Buffer { key generation source replicas percentage limits invalid conditions }
+    Headroom => pb::Headroom { buffer generation shape seats }
     NodeClaim => pb::NodeClaim { name uid generation created deleted finalizers labels annotations spec requests status }
     ClaimStatus => pb::ClaimStatus { provider_id node_name image_id capacity allocatable conditions last_pod_event }
     Node => pb::Node {
         name uid created deleted finalizers labels provider_id taints cordoned held do_not_disrupt ready capacity
-        allocatable
+        allocatable conditions
     }
     Namespace => pb::Namespace { name labels }
     VolumeClaim => pb::VolumeClaim { key storage_class volume selected_node deleting lost single_pod many_nodes }
@@ -59,15 +62,19 @@ messages! {
     DaemonSet => pb::DaemonSet { key shape }
     Pdb => pb::Pdb { key selector disruptions_allowed never_allows always_allows_unhealthy }
 
-    Plan => pb::Plan { launches placements moves unschedulable recheck kept }
+    Plan => pb::Plan { launches placements moves unschedulable recheck kept surplus findings }
     PodRef => pb::PodRef { key uid }
-    Launch => pb::Launch { pool pool_generation requirements labels requests max_capacity expected pods min_values_relaxed }
+    Launch => pb::Launch {
+        pool pool_generation requirements labels requests max_capacity expected pods min_values_relaxed slots annotations
+    }
     Choice => pb::Choice { instance_type zone capacity_type price }
-    Placement => pb::Placement { node claim pods }
+    Placement => pb::Placement { node claim pods slots }
     Move => pb::Move { reason removals launches placements }
     Removal => pb::Removal { claim claim_uid node price pods }
     Kept => pb::Kept { claim wanted message }
     Unschedulable => pb::Unschedulable { pods reason }
+    Finding => pb::Finding { kind key generation fault }
+    Fault => pb::Fault { reason message }
 }
 
 macro_rules! kinds {
@@ -92,7 +99,7 @@ macro_rules! kinds {
 
 kinds! {
     NodePool NodeClass NodeClaim Node Pod DaemonSet Namespace Pdb VolumeClaim Volume StorageClass CsiNode LearntLimits
-    Closure Unreadable Attachment Backoff Refusal
+    Closure Unreadable Attachment Backoff Refusal NodeOverlay Buffer Headroom
 }
 
 impl Convert<Vec<pb::Condition>> for Conditions {

@@ -29,6 +29,23 @@ impl Convert<BTreeMap<String, pb::LabelValues>> for BTreeMap<String, Vec<String>
     }
 }
 
+impl Convert<pb::RepairPolicy> for RepairPolicy {
+    fn to_wire(&self) -> pb::RepairPolicy {
+        let (condition_type, condition_status) = (self.condition.clone(), format!("{:?}", self.status));
+        pb::RepairPolicy { condition_type, condition_status, toleration: self.toleration.to_wire() }
+    }
+
+    fn from_wire(wire: pb::RepairPolicy) -> Result<Self, Invalid> {
+        let mut statuses = [Status::True, Status::False, Status::Unknown].into_iter();
+        let status = statuses.find(|status| format!("{status:?}") == wire.condition_status);
+        Ok(Self {
+            condition: wire.condition_type,
+            status: status.ok_or_else(|| Invalid::new("is not True, False or Unknown").within("condition_status"))?,
+            toleration: Convert::from_wire(wire.toleration).map_err(|error| error.within("toleration"))?,
+        })
+    }
+}
+
 impl From<&NodeClass> for pb::NodeClass {
     fn from(class: &NodeClass) -> Self {
         let NodeClassRef { group, kind, name } = class.reference.clone();
@@ -38,11 +55,13 @@ impl From<&NodeClass> for pb::NodeClass {
 
 impl From<&NodeClaim> for pb::Claim {
     fn from(claim: &NodeClaim) -> Self {
+        let (mut requests, overlaid) = (claim.requests.to_wire(), claim.overlay_capacity());
+        requests.retain(|name, _| !overlaid.0.contains_key(name));
         Self {
             uid: claim.uid.to_wire(),
             name: claim.name.to_wire(),
             requirements: claim.spec.requirements.to_wire(),
-            requests: claim.requests.to_wire(),
+            requests,
             labels: claim.labels.clone(),
             annotations: claim.annotations.clone(),
             taints: claim.spec.taints.to_wire(),
@@ -65,6 +84,11 @@ impl From<&NodeClaim> for pb::InstanceRef {
 impl pb::HandshakeResponse {
     pub fn can(&self, capability: pb::Capability) -> bool {
         self.capabilities.contains(&capability.into())
+    }
+
+    /// Those of its repair policies that can be read.
+    pub fn repairs(&self) -> Vec<RepairPolicy> {
+        self.repair_policies.iter().filter_map(|policy| Convert::from_wire(policy.clone()).ok()).collect()
     }
 
     /// The kind of `class`, if this provider serves it.

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use clap::ArgAction;
-use tenon_compat::OtherFlags;
+use tenon_compat::{FeatureGates, OtherFlags};
 use tenon_k8s::client::KubeArgs;
 use tenon_model::duration::parse;
 use tenon_rpc::{ProviderArgs, ServiceArgs};
@@ -30,6 +30,9 @@ pub struct Args {
     #[arg(long, env = "DISABLE_CLUSTER_STATE_OBSERVABILITY", value_name = "BOOL", action = ArgAction::Set)]
     #[arg(default_value_t = false, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub disable_cluster_state_observability: bool,
+    /// Karpenter's feature gates, of which StaticCapacity, NodeOverlay, CapacityBuffer and NodeRepair are this service's
+    #[arg(long, env = "FEATURE_GATES", value_name = "NAME=BOOL[,NAME=BOOL]", default_value = "")]
+    pub feature_gates: FeatureGates,
     #[command(flatten)]
     pub settings: Settings,
     #[command(flatten)]

@@ -49,13 +49,14 @@ const DEFAULT_PORT: u16 = 7400;
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let mut service = Service::start("tenon-cluster-state", DEFAULT_PORT, &args.service)?;
     args.karpenter.report();
+    args.feature_gates.report("cluster-state");
     let metrics = Metrics::register(service.registry());
     let mirror = Arc::new(Mirror::default());
     let watches = args.kube.client().await?;
 
     // Dropping the set ends these tasks.
     let mut tasks = JoinSet::new();
-    mirror::watch_cluster(&watches, &mirror, &mut tasks);
+    mirror::watch_cluster(&watches, &mirror, &args.feature_gates, &mut tasks);
     let mut providers = vec![];
     for addresses in args.providers.each() {
         let provider = Arc::new(Provider::new(service.channel(&addresses)?, metrics.calls.clone()));
@@ -79,7 +80,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let namespace = namespace.unwrap_or_else(|| lease_client.default_namespace().to_owned());
     let elector = Elector::new(lease_client, &namespace, &args.leader_election_name);
     let clients = Clients::new(&args.kube).await?;
-    let replica = Replica { mirror: mirror.clone(), providers, settings: args.settings, metrics, clients };
+    let (settings, gates) = (args.settings, args.feature_gates);
+    let replica = Replica { mirror: mirror.clone(), providers, settings, gates, metrics, clients };
     let (announce, leader) = watch::channel(None);
     let shutdown = service.shutdown();
     let (served, ()) =

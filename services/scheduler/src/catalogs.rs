@@ -72,8 +72,7 @@ impl Catalogues {
         self.current()
     }
 
-    /// The catalogues that are at hand.
-    pub fn current(&self) -> Catalogs {
+    fn current(&self) -> Catalogs {
         let entries = self.0.borrow();
         let fresh = entries.iter().filter_map(|(reference, entry)| {
             let (catalog, _) = entry.priced.as_ref().filter(|(_, fetched)| fetched.elapsed() < LIFETIME)?;
@@ -162,7 +161,7 @@ impl Fetched {
                 instance_types: checked(Convert::from_wire(reply.instance_types).context("instance_types")?)?,
                 well_known_labels: handshake.well_known_labels.clone(),
                 label_aliases: handshake.label_aliases.clone(),
-                shortages: vec![],
+                ..Catalog::default()
             });
             *self = Self { revision: reply.revision, priced: base.clone(), base, prices_revision: String::new() };
         }

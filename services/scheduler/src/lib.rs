@@ -11,7 +11,7 @@ mod worker;
 
 use std::sync::Arc;
 
-use tenon_compat::{FeatureGates, OtherFlags};
+use tenon_compat::{FeatureGates, Gate, OtherFlags};
 use tenon_engine::Options;
 use tenon_proto::cluster::v1::cluster_state_service_client::ClusterStateServiceClient;
 use tenon_rpc::{Channel, MAX_MESSAGE_BYTES, ProviderArgs, Service, ServiceArgs};
@@ -48,7 +48,7 @@ pub struct Args {
     /// Whether minValues may be lowered when it cannot be met
     #[arg(long, env = "MIN_VALUES_POLICY", default_value = "Strict", value_parser = ["Strict", "BestEffort"])]
     min_values_policy: String,
-    /// Karpenter's feature gates, of which SpotToSpotConsolidation has an effect
+    /// Karpenter's feature gates, of which SpotToSpotConsolidation is this service's
     #[arg(long, env = "FEATURE_GATES", value_name = "NAME=BOOL[,NAME=BOOL]", default_value = "")]
     feature_gates: FeatureGates,
     #[command(flatten)]
@@ -61,11 +61,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let cluster_state =
         ClusterState::new(service.channel(&args.cluster_state)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
     args.karpenter.report();
-    args.feature_gates.report();
+    args.feature_gates.report("scheduler");
     let options = Options {
         ignore_preferences: args.preference_policy == "Ignore",
         best_effort_min_values: args.min_values_policy == "BestEffort",
-        spot_to_spot: args.feature_gates.spot_to_spot(),
+        spot_to_spot: args.feature_gates.is_on(Gate::SpotToSpotConsolidation),
     };
     let cache = Arc::new(Cache::default());
     let catalogues = Arc::new(Catalogues::default());

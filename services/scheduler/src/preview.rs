@@ -28,7 +28,7 @@ impl SchedulerService for Server {
         for object in Vec::<Object>::from_wire(request.objects)? {
             Arc::make_mut(&mut view.cluster).insert(object);
         }
-        let plan = self.0.solve(kind, view.cluster).await?;
+        let (plan, _) = self.0.solve(kind, view.cluster).await?;
         Ok(Response::new(PreviewResponse { plan: plan.to_wire(), revision: Some(view.revision) }))
     }
 }

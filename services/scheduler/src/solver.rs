@@ -35,12 +35,8 @@ impl Solver {
         Self { cache, catalogues, options, durations }
     }
 
-    pub fn pool_prices(&self, cluster: &Cluster) -> BTreeMap<String, f64> {
-        let (catalogs, options) = (&self.catalogues.current(), self.options);
-        tenon_engine::pool_prices(Input { cluster, catalogs, now: Timestamp::now(), seed: SEED, options })
-    }
-
-    pub async fn solve(&self, kind: WorkKind, cluster: Arc<Cluster>) -> Result<Plan, Status> {
+    /// The plan, and what each pool's nodes cost.
+    pub async fn solve(&self, kind: WorkKind, cluster: Arc<Cluster>) -> Result<(Plan, BTreeMap<String, f64>), Status> {
         let (controller, engine): (_, fn(Input) -> Plan) = match kind {
             WorkKind::Provision => ("provisioner", tenon_engine::provision),
             WorkKind::Disrupt => ("disruption", tenon_engine::disrupt),
@@ -52,11 +48,16 @@ impl Solver {
         let start = Instant::now();
         let solving = tokio::task::spawn_blocking(move || {
             span.in_scope(|| {
-                engine(Input { cluster: &cluster, catalogs: &catalogs, now: Timestamp::now(), seed: SEED, options })
+                let (catalogs, findings) = tenon_engine::apply_overlays(&cluster, catalogs);
+                let input =
+                    Input { cluster: &cluster, catalogs: &catalogs, now: Timestamp::now(), seed: SEED, options };
+                let mut plan = engine(input);
+                plan.findings.extend(findings);
+                (plan, tenon_engine::pool_prices(input))
             })
         });
-        let plan = solving.await.map_err(|error| Status::internal(format!("the engine failed: {error}")))?;
+        let solved = solving.await.map_err(|error| Status::internal(format!("the engine failed: {error}")))?;
         self.durations.get_or_create(&[("controller", controller)]).observe(start.elapsed().as_secs_f64());
-        Ok(plan)
+        Ok(solved)
     }
 }

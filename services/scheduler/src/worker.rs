@@ -46,15 +46,13 @@ async fn lease(client: &mut ClusterState, solver: &Solver, name: &str) -> Result
 async fn carry_out(client: &mut ClusterState, solver: &Solver, work: LeaseWorkResponse) -> Result<(), Status> {
     let view = timeout(CATCH_UP, solver.cache.at_least(work.revision.unwrap_or_default())).await.ok().flatten();
     let view = view.ok_or_else(|| Status::deadline_exceeded("the copy of the state is behind the work"))?;
-    let plan = solver.solve(work.kind(), view.cluster.clone()).await?;
+    let (plan, pool_prices) = solver.solve(work.kind(), view.cluster).await?;
     let mut request = Request::new(SubmitPlanRequest {
         lease_id: work.lease_id,
         revision: Some(view.revision),
         plan: plan.to_wire(),
-        pool_prices: solver.pool_prices(&view.cluster),
+        pool_prices,
     });
-    // While the copy is held, every change to it costs a second one.
-    drop(view);
     request.set_timeout(COMMIT_TIMEOUT);
     let outcome = client.submit_plan(request).await?.into_inner();
     tracing::debug!(created = outcome.created.len(), rejected = outcome.rejections.len(), "a plan was committed");

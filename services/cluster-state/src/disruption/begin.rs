@@ -17,7 +17,7 @@ use super::regret::REBOUND_WINDOW;
 use super::{Record, evacuees, is_forceful, roll_back};
 use crate::conditions::{self, Edit};
 use crate::error::{Error, Result, retry_stale};
-use crate::leader::{ClaimDraft, Leader, Ledger};
+use crate::leader::{ClaimDraft, Leader, Ledger, buffers};
 use crate::lifecycle::{self, NodePatch};
 use crate::manifest::join_within;
 use crate::mirror::{Guard, State};
@@ -123,7 +123,7 @@ fn admit<'a>(
         claims.push(claim);
     }
     for placement in &plan.placements {
-        let name = placement.claim.as_ref().or(placement.node.as_ref()).cloned().unwrap_or_default();
+        let name = placement.host().cloned().unwrap_or_default();
         let open = placement
             .node
             .as_ref()
@@ -215,6 +215,7 @@ async fn start(leader: &Leader, admitted: &Admitted<'_>, id: &Key) -> Result<()>
             let message = format!("Launching nodeclaim/{} in its place ({})", draft.name, plan.reason);
             claims.iter().for_each(|claim| leader.events.routine(claim.as_ref(), "DisruptionLaunching", &message));
         }
+        buffers::seat(leader, plan.placements.iter().filter_map(|it| Some((it.host()?, &it.slots[..]))));
         leader.metrics.decided(&record, claims);
         let before: f64 = plan.removals.iter().map(|removal| removal.price).sum();
         let after: f64 = plan.launches.iter().map(|launch| launch.expected.price).sum();
@@ -233,10 +234,7 @@ async fn mark(leader: &Leader, admitted: &Admitted<'_>, record: &Record, claim: 
     let Admitted { plan, drafts, .. } = admitted;
     let own: HashSet<_> =
         plan.removals.iter().filter(|removal| removal.claim == claim.name).flat_map(|removal| &removal.pods).collect();
-    let existing = plan
-        .placements
-        .iter()
-        .filter_map(|placement| Some((placement.claim.as_ref().or(placement.node.as_ref())?, &placement.pods)));
+    let existing = plan.placements.iter().filter_map(|placement| Some((placement.host()?, &placement.pods)));
     let seats = existing.chain(drafts.iter().map(|draft| (&draft.name, &draft.launch.pods)));
     let moves = seats
         .flat_map(|(to, pods)| pods.iter().filter(|pod| own.contains(pod)).map(move |pod| format!("{}={to}", pod.key)));

@@ -1,12 +1,12 @@
-//! The standing care of an initialised claim: its conditions, marks left over from a move, and its expiry.
+//! The standing care of an initialised claim: its conditions, marks left over from a move, its repair and its expiry.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::json;
-use tenon_model::conditions::{CONSOLIDATABLE, DISRUPTION_REASON, DRIFTED};
-use tenon_model::{Node, NodeClaim, Object, Status, Taint, duration};
+use tenon_model::conditions::{CONSOLIDATABLE, DISRUPTION_REASON, DRIFTED, UNHEALTHY};
+use tenon_model::{Node, NodeClaim, Object, RepairStage, Status, Taint, duration};
 
 use super::Record;
 use super::drift::{self, Verdict};
@@ -14,7 +14,7 @@ use crate::actors::Next;
 use crate::conditions::Edit;
 use crate::error::Result;
 use crate::leader::Leader;
-use crate::lifecycle::{self, NodePatch};
+use crate::lifecycle::{self, NodePatch, repair};
 use crate::mirror::Guard;
 
 /// Pods come and go often, and `Consolidatable` is only for people to read: plans go by the times themselves.
@@ -28,6 +28,10 @@ pub async fn upkeep(leader: &Leader, claim: Arc<NodeClaim>, node: Arc<Node>) -> 
             NodePatch::new(&node).untaint(&Taint::disrupted()).send(&leader.nodes).await?;
         }
     }
+    let unhealthy = repair::repair(leader, &claim).await?;
+    if let Some(due) = unhealthy.as_ref().filter(|it| it.stage == RepairStage::Due) {
+        return Ok(repair::next_look(due));
+    }
     let pool = leader.mirror.read().pool_of(&claim);
     let claim = match &pool {
         Some(pool) => drift::restamp(leader, claim, pool).await?,
@@ -38,6 +42,14 @@ pub async fn upkeep(leader: &Leader, claim: Arc<NodeClaim>, node: Arc<Node>) -> 
     if !moving {
         edit.clear(DISRUPTION_REASON);
     }
+    match &unhealthy {
+        Some(it) if it.stage == RepairStage::Braked => {
+            edit.set(UNHEALTHY, Status::True, "NodeRepairBlocked", &it.message)
+        }
+        Some(it) => edit.set(UNHEALTHY, Status::True, "Tolerated", &it.message),
+        None => edit.clear(UNHEALTHY),
+    }
+    repair::check_consistency(leader, &claim, &node, &mut edit);
     match pool.as_ref().map_or(Verdict::Unknown, |pool| leader.drift.verdict(&claim, pool)) {
         Verdict::Drifted(reason) => edit.set(DRIFTED, Status::True, &reason, &reason),
         Verdict::Current => edit.clear(DRIFTED),
@@ -56,7 +68,8 @@ pub async fn upkeep(leader: &Leader, claim: Arc<NodeClaim>, node: Arc<Node>) -> 
         let status = json!({"conditions": edit.to_json(), "lastPodEventTime": claim.status.last_pod_event});
         leader.claims.patch_status(&Object::NodeClaim(claim.clone()), Guard::Unchanged, status).await?;
     }
-    Ok(wait.filter(|wait| !wait.is_zero()).map_or(Next::WhenWoken, Next::After))
+    let settles = wait.filter(|wait| !wait.is_zero()).map_or(Next::WhenWoken, Next::After);
+    Ok(settles.or_sooner(unhealthy.as_ref().map_or(Next::WhenWoken, repair::next_look)))
 }
 
 /// Deletes a claim that has reached `expireAfter`, whatever the budgets. Otherwise says when it will have.

@@ -65,7 +65,8 @@ impl Bench {
     }
 
     fn place(&mut self, pod: &str, node: &str) {
-        let placement = Placement { node: Some(node.into()), claim: Some(node.into()), pods: vec![reference(pod)] };
+        let placement =
+            Placement { node: Some(node.into()), claim: Some(node.into()), pods: vec![reference(pod)], slots: vec![] };
         self.plan = Plan { placements: vec![placement], ..Plan::default() };
     }
 
@@ -165,7 +166,12 @@ fn a_pod_may_wait_for_its_volume_or_for_the_rest_of_its_spread() {
     let selector = Some(vec![Requirement::new("app", Operator::In, ["web"])]);
     let spreading = PodShape { spread: vec![Spread { required: true, selector, ..Spread::default() }], ..shape("web") };
     ["web-0", "web-1"].into_iter().for_each(|name| bench.add_pod(name, spreading.clone(), true));
-    bench.plan.placements.push(Placement { node: None, claim: Some("booting".into()), pods: vec![reference("web-1")] });
+    bench.plan.placements.push(Placement {
+        node: None,
+        claim: Some("booting".into()),
+        pods: vec![reference("web-1")],
+        slots: vec![],
+    });
     assert_eq!(bench.run(300), None);
     bench.plan.placements.pop();
     assert!(bench.run(35).is_some());

@@ -4,15 +4,15 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::StreamExt;
-use tenon_model::{Launch, Plan, PodRef};
+use tenon_model::{Headroom, Key, Launch, Plan, PodRef, Removal};
 use tenon_proto::cluster::v1::{SubmitPlanResponse, WorkKind};
 use tracing::Instrument;
 
 use super::work::Grant;
-use super::{Leader, Ledger};
+use super::{Leader, Ledger, buffers};
 use crate::disruption;
 use crate::error::{Error, Result};
-use crate::lifecycle::bulk;
+use crate::lifecycle::{self, bulk};
 use crate::mirror::State;
 
 const CONCURRENT_CREATES: usize = 16;
@@ -23,7 +23,7 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
     let mut outcome = SubmitPlanResponse::default();
     let span = tracing::info_span!("commit", launches = plan.launches.len(), moves = plan.moves.len());
     let written = async {
-        if plan.launches.is_empty() && plan.moves.is_empty() {
+        if plan.launches.is_empty() && plan.moves.is_empty() && plan.surplus.is_empty() {
             return Ok(());
         }
         let _one_at_a_time = leader.work.committing.lock().await;
@@ -34,14 +34,22 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
         leader.term.renew().await?;
         leader.health.begin_commit(&leader.mirror.read());
         match grant.kind {
-            WorkKind::Provision => provision(&leader, &grant, &plan.launches, &mut outcome).await,
+            WorkKind::Provision => {
+                provision(&leader, &grant, &plan.launches, &mut outcome).await;
+                shrink(&leader, &plan.surplus, &mut outcome).await;
+            }
             _ => disruption::begin(&leader, &plan.moves, &mut outcome).await,
         }
         Ok::<_, Error>(())
     };
     leader.reasons.planned(grant.kind, &plan);
     leader.metrics.planned(grant.kind, &plan);
+    leader.findings.note(&leader, &plan.findings);
     if grant.kind == WorkKind::Provision {
+        // A move that began meanwhile has given slots newer seats.
+        if !leader.moves.began_since(grant.since) {
+            buffers::seat(&leader, plan.placements.iter().filter_map(|it| Some((it.host()?, &it.slots[..]))));
+        }
         leader.distrust.planned(&plan);
         leader.nominations.replace(&leader, &plan.placements);
         for group in &plan.unschedulable {
@@ -76,11 +84,12 @@ async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome:
     let (mut drafts, mut rebounding) = (vec![], BTreeSet::new());
     {
         let state = leader.mirror.read();
-        let mut ledger = Ledger::default();
+        let (mut ledger, mut lacking) = (Ledger::default(), HashMap::new());
         // The pods of a move that began meanwhile have replacements of which the plan may know nothing.
         let overtaken = leader.moves.began_since(grant.since);
         for launch in zone_by_zone(&state, launches) {
-            let checked = still_wanted(&state, launch, overtaken).and_then(|()| ledger.admit(leader, &state, launch));
+            let checked = still_wanted(&state, launch, overtaken, &mut lacking);
+            let checked = checked.and_then(|()| ledger.admit(leader, &state, launch));
             match checked {
                 Ok(mut draft) => {
                     draft.undoes_move = leader.moves.is_undone_by(&state, launch);
@@ -109,6 +118,27 @@ async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome:
     disruption::record_rebounds(leader, &rebounding).await;
 }
 
+/// Deletes what static pools still have too many of. Each is drained like any deleted claim.
+async fn shrink(leader: &Leader, surplus: &[Removal], outcome: &mut SubmitPlanResponse) {
+    for removal in surplus {
+        let claim = {
+            let state = leader.mirror.read();
+            let has_surplus = |pool: Arc<_>| state.cluster.standing(&pool).is_some_and(|it| it.surplus > 0);
+            let claim =
+                state.claim(&removal.claim).filter(|claim| claim.uid == removal.claim_uid && !claim.is_leaving());
+            claim.filter(|claim| leader.mirror.freshness().is_live() && state.pool_of(claim).is_some_and(has_surplus))
+        };
+        let Some(claim) = claim.filter(|claim| leader.provider_for(&claim.spec.node_class).is_some()) else {
+            outcome.rejections.push(format!("nodeclaim/{} is no longer known to be one too many", removal.claim));
+            continue;
+        };
+        match lifecycle::delete(leader, &claim, "scaled_down").await {
+            Ok(_) => leader.events.normal(claim.as_ref(), "ScaledDown", "Its pool has more nodes than replicas"),
+            Err(error) => outcome.rejections.push(error.to_string()),
+        }
+    }
+}
+
 /// Pods that spread can use room in one zone only while the others have as much, so zones should come up together.
 fn zone_by_zone<'a>(state: &State, launches: &'a [Launch]) -> Vec<&'a Launch> {
     let mut room_so_far = HashMap::new();
@@ -124,7 +154,19 @@ fn zone_by_zone<'a>(state: &State, launches: &'a [Launch]) -> Vec<&'a Launch> {
 }
 
 /// Refusing for one pod that has gone would starve a workload that churns, and half will do for a node.
-fn still_wanted(state: &State, launch: &Launch, overtaken: bool) -> Result<(), String> {
+/// `lacking` counts down what static pools still need.
+fn still_wanted(
+    state: &State,
+    launch: &Launch,
+    overtaken: bool,
+    lacking: &mut HashMap<Key, usize>,
+) -> Result<(), String> {
+    let cluster = &state.cluster;
+    if let Some(pool) = cluster.pools.get(&launch.pool).filter(|pool| pool.replicas.is_some()) {
+        let left =
+            lacking.entry(pool.name.clone()).or_insert_with(|| cluster.standing(pool).map_or(0, |it| it.lacking));
+        return left.checked_sub(1).map(|fewer| *left = fewer).ok_or_else(|| "the pool has its replicas".into());
+    }
     let waits = |planned: &&PodRef| {
         state.cluster.pods.get(&planned.key).filter(|pod| pod.uid == planned.uid).is_some_and(|pod| {
             match &pod.node_name {
@@ -137,9 +179,14 @@ fn still_wanted(state: &State, launch: &Launch, overtaken: bool) -> Result<(), S
             }
         })
     };
-    let waiting = launch.pods.iter().filter(waits).count();
-    if waiting == 0 || waiting * 2 < launch.pods.len() {
-        return Err(format!("only {waiting} of its {} pods still need a node", launch.pods.len()));
+    let is_kept = |slot: &&Key| {
+        let exists = |(buffer, index)| cluster.headroom.get::<str>(buffer).is_some_and(|room| index < room.seats.len());
+        !overtaken && Headroom::parse_slot(slot).is_some_and(exists)
+    };
+    let waiting = launch.pods.iter().filter(waits).count() + launch.slots.iter().filter(is_kept).count();
+    let planned = launch.pods.len() + launch.slots.len();
+    if waiting == 0 || waiting * 2 < planned {
+        return Err(format!("only {waiting} of its {planned} pods still need a node"));
     }
     Ok(())
 }

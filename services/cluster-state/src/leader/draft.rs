@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tenon_model::{Key, Kind, Labels, Launch, NODES, NodePool, Resources, duration, keys};
 use tracing::Span;
 
-use super::Leader;
+use super::{Leader, buffers};
 use crate::disruption::pool_hash_annotations;
 use crate::error::{Error, Result};
 use crate::manifest::{join_within, owner_reference, taints_json};
@@ -29,7 +29,10 @@ impl Ledger {
             return Err("the pool has changed".into());
         }
         leader.provider_for(&pool.spec.node_class).ok_or("its provider has not answered yet")?;
-        let usage = self.usage.entry(pool.name.clone()).or_insert_with(|| state.cluster.usage(&pool.name));
+        let usage = self.usage.entry(pool.name.clone()).or_insert_with(|| match pool.replicas {
+            Some(_) => [(NODES, state.cluster.claims_of(&pool.name).count() as i64)].into_iter().collect(),
+            None => state.cluster.usage(&pool.name),
+        });
         let mut after = usage.clone();
         after.add(&launch.max_capacity);
         after.set(NODES, usage.get(NODES) + 1);
@@ -68,7 +71,7 @@ pub struct ClaimDraft<'a> {
 impl ClaimDraft<'_> {
     pub async fn create(&self, leader: &Leader, reason: &str) -> Result<()> {
         let Self { name, pool, launch, .. } = self;
-        if !pool.limits.is_empty() {
+        if !pool.limits.is_empty() || pool.replicas.is_some() {
             self.count_is_known(leader, |claim| claim.rsplit_once('-').is_some_and(|(it, _)| it == stem(&pool.name)))?;
         }
         if let Err(error) = leader.claims.create(name, &self.manifest()).await {
@@ -83,6 +86,7 @@ impl ClaimDraft<'_> {
         self.count_is_known(leader, |claim| claim == &**name)?;
         leader.metrics.created(&pool.name, reason, launch.min_values_relaxed);
         leader.health.launch_began(leader, pool, name);
+        buffers::seat(leader, [(name, &launch.slots[..])]);
         let message = format!("Pod should schedule on: nodeclaim/{name}");
         launch.pods.iter().for_each(|pod| leader.events.routine(pod, "Nominated", &message));
         Ok(())
@@ -115,6 +119,7 @@ impl ClaimDraft<'_> {
             (keys::MAX_CAPACITY.into(), launch.max_capacity.to_string()),
             (keys::MIN_VALUES_RELAXED.into(), launch.min_values_relaxed.to_string()),
         ]);
+        annotations.extend(launch.annotations.clone());
         annotations.extend(pool_hash_annotations(pool));
         annotations.extend(undoes_move.then(|| (keys::UNDID_MOVE.into(), "true".into())));
         annotations

@@ -1,13 +1,16 @@
 //! What the holder of the Lease does, from the start of its term to the end.
 
+pub mod buffers;
 mod classes;
 mod closures;
 mod commit;
 mod draft;
 mod facts;
+mod findings;
 mod handover;
 mod health;
 mod nominations;
+mod overlays;
 mod pools;
 mod triggers;
 mod work;
@@ -20,6 +23,7 @@ pub use draft::{ClaimDraft, Ledger};
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Client;
+use tenon_compat::FeatureGates;
 use tenon_k8s::client::KubeArgs;
 use tenon_k8s::crds::{NodeClaim, NodePool};
 use tenon_model::{Key, Kind, NodeClassRef};
@@ -29,6 +33,7 @@ use tokio_util::sync::CancellationToken;
 pub use work::lease;
 
 pub use self::facts::Facts;
+use self::findings::Findings;
 use self::health::Health;
 use self::nominations::Nominations;
 use self::work::Board;
@@ -74,6 +79,7 @@ pub struct Replica {
     pub mirror: Arc<Mirror>,
     pub providers: Vec<Arc<Provider>>,
     pub settings: Settings,
+    pub gates: FeatureGates,
     pub metrics: Metrics,
     pub clients: Clients,
 }
@@ -83,6 +89,7 @@ pub struct Leader {
     pub mirror: Arc<Mirror>,
     pub providers: Vec<Arc<Provider>>,
     pub settings: Settings,
+    pub gates: FeatureGates,
     pub metrics: Metrics,
     pub events: Recorder,
 
@@ -95,6 +102,7 @@ pub struct Leader {
 
     pub work: Board,
     pub facts: Facts,
+    pub findings: Findings,
     pub health: Health,
     pub nominations: Nominations,
     pub distrust: Arc<Distrust>,
@@ -115,6 +123,8 @@ pub struct Leader {
     pub released_actors: Arc<Actors>,
     pub pool_actors: Arc<Actors>,
     pub class_actors: Arc<Actors>,
+    pub overlay_actors: Arc<Actors>,
+    pub buffer_actors: Arc<Actors>,
 }
 
 /// What a leader that loses its Lease for a moment takes into the very next term.
@@ -157,7 +167,9 @@ impl Replica {
             }
             term.resign().await;
             announce.send_replace(None);
-            [Kind::Closure, Kind::Backoff, Kind::Refusal].into_iter().for_each(|kind| self.mirror.clear(kind));
+            [Kind::Closure, Kind::Backoff, Kind::Refusal, Kind::Headroom]
+                .into_iter()
+                .for_each(|kind| self.mirror.clear(kind));
             self.metrics.leader.set(0);
             tracing::info!(epoch = term.epoch, "no longer leading");
         }
@@ -172,6 +184,7 @@ impl Leader {
             mirror: mirror.clone(),
             providers: replica.providers.clone(),
             settings: replica.settings,
+            gates: replica.gates.clone(),
             metrics: replica.metrics.clone(),
             events: Recorder::start(&fenced(&clients.events, &term), legacy.history),
             pools: Store::new(&client, mirror),
@@ -180,6 +193,7 @@ impl Leader {
             pods: Store::new(&client, mirror),
             work: Board::new(&replica.settings),
             facts: Facts::new(&clients.endpoint),
+            findings: Findings::default(),
             health: Health::default(),
             nominations: Nominations::default(),
             distrust: legacy.distrust,
@@ -196,6 +210,8 @@ impl Leader {
             released_actors: actors(this, &term, "released pod", disruption::step_released),
             pool_actors: actors(this, &term, "NodePool", pools::step),
             class_actors: actors(this, &term, "node class", classes::step),
+            overlay_actors: actors(this, &term, "NodeOverlay", overlays::step),
+            buffer_actors: actors(this, &term, "CapacityBuffer", buffers::step),
             client,
             term,
         })

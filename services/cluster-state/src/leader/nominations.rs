@@ -22,7 +22,7 @@ impl Nominations {
     pub fn replace(&self, leader: &Leader, placements: &[Placement]) {
         let mut seats = Seats::default();
         for placement in placements {
-            let Some(host) = placement.claim.as_ref().or(placement.node.as_ref()) else { continue };
+            let Some(host) = placement.host() else { continue };
             seats.by_pod.extend(placement.pods.iter().map(|pod| (pod.key.clone(), host.clone())));
             if let Some(claim) = &placement.claim {
                 seats

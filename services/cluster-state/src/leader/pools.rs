@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tenon_model::conditions::{NODE_CLASS_READY, NODE_REGISTRATION_HEALTHY, READY, VALIDATION_SUCCEEDED};
+use tenon_model::conditions::{
+    NODE_CLASS_READY, NODE_REGISTRATION_HEALTHY, READY, SHORT_OF_REPLICAS, VALIDATION_SUCCEEDED,
+};
 use tenon_model::{
     CPU, EPHEMERAL_STORAGE, Key, Kind, Labels, MEMORY, NODES, NodeClass, Object, PODS, Resources, Status,
 };
@@ -28,6 +30,7 @@ pub async fn step(leader: Arc<Leader>, name: Key, _: Turn) -> Result<Next> {
     };
     let Some((pool, class, usage)) = found else {
         leader.health.forget(&name);
+        leader.findings.forget(Kind::NodePool, &name);
         leader.mirror.update(|state| state.remove(Kind::Backoff, &name));
         return Ok(Next::WhenWoken);
     };
@@ -67,6 +70,15 @@ pub async fn step(leader: Arc<Leader>, name: Key, _: Turn) -> Result<Next> {
         // An earlier leader's verdict stands until there is news.
         None if stored.is_some() => {}
         None => edit.set(NODE_REGISTRATION_HEALTHY, Status::Unknown, "AwaitingReconciliation", ""),
+    }
+    let is_short = leader.mirror.read().cluster.standing(&pool).is_some_and(|standing| standing.lacking > 0);
+    match leader.findings.of(Kind::NodePool, &name, pool.generation) {
+        Some(Err(fault)) if is_short => {
+            edit.set(SHORT_OF_REPLICAS, Status::True, &fault.reason, &fault.message);
+            leader.events.warning(pool.as_ref(), "ShortOfReplicas", &fault.message);
+        }
+        None if is_short => {}
+        _ => edit.clear(SHORT_OF_REPLICAS),
     }
     edit.sum_up(&[VALIDATION_SUCCEEDED, NODE_CLASS_READY]);
 

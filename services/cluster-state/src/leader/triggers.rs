@@ -22,11 +22,17 @@ pub fn wake_all(leader: &Leader) {
     let state = leader.mirror.read();
     state.cluster.node_classes.keys().for_each(|key| leader.class_actors.wake(key));
     state.cluster.pools.keys().for_each(|name| leader.pool_actors.wake(name));
+    state.cluster.buffers.keys().for_each(|key| leader.buffer_actors.wake(key));
     state.cluster.claims.values().for_each(|claim| wake_claim(leader, claim));
     state.cluster.nodes.values().for_each(|node| wake_node(leader, &state, node));
     let released = state.cluster.pods.values().filter(|pod| pod.shape.released.is_some());
     released.for_each(|pod| leader.released_actors.wake(&pod.key));
-    leader.work.provision_soon();
+    review(leader, &state);
+}
+
+/// Which overlays conflict depends on all of them, and on the pools.
+fn review(leader: &Leader, state: &State) {
+    if state.cluster.overlays.is_empty() { leader.work.provision_soon() } else { leader.work.review() }
 }
 
 fn route(leader: &Leader, state: &State, change: &Change) {
@@ -66,10 +72,18 @@ fn route(leader: &Leader, state: &State, change: &Change) {
             let gist = |pool: &tenon_model::NodePool| (pool.generation, pool.status.conditions.is_true(READY));
             if !matches!(old, Some(Object::NodePool(old)) if gist(old) == gist(pool)) {
                 state.cluster.claims_of(&pool.name).for_each(|claim| leader.claim_actors.wake(&claim.name));
-                leader.work.provision_soon();
+                review(leader, state);
             }
         }
-        (Some(Object::NodePool(pool)), None) => leader.pool_actors.wake(&pool.name),
+        (Some(Object::NodePool(pool)), None) => {
+            leader.pool_actors.wake(&pool.name);
+            review(leader, state);
+        }
+        (_, Some(Object::NodeOverlay(_))) | (Some(Object::NodeOverlay(_)), None) => {
+            leader.overlay_actors.wake(&change.key);
+            review(leader, state);
+        }
+        (_, Some(Object::Buffer(_))) | (Some(Object::Buffer(_)), None) => leader.buffer_actors.wake(&change.key),
         (_, Some(Object::NodeClass(class))) | (Some(Object::NodeClass(class)), None) => {
             leader.class_actors.wake(&change.key);
             let users = state.cluster.pools.values().filter(|pool| pool.spec.node_class == class.reference);

@@ -50,6 +50,8 @@ struct Slots {
     landing_until: Instant,
     /// The earliest start of the next search for disruptions.
     disrupt_from: Instant,
+    /// When a round was last asked for that is to go out even with no pod pending, unless one has been committed since.
+    review: Option<Instant>,
     /// A write may have landed unseen.
     unsure: bool,
 }
@@ -113,6 +115,7 @@ impl Board {
                 batch_trace: None,
                 landing_until: now,
                 disrupt_from: now,
+                review: None,
                 unsure: false,
             }),
             bell: Notify::new(),
@@ -147,6 +150,12 @@ impl Board {
         if self.slots.lock().provision.due_by(Instant::now() + SOON) {
             self.bell.notify_waiters();
         }
+    }
+
+    /// An object waits for a scheduler's finding.
+    pub fn review(&self) {
+        self.slots.lock().review = Some(Instant::now());
+        self.provision_soon();
     }
 
     /// Puts off the next look at pods that are already planned for, while kube-scheduler is binding them. New pods
@@ -200,6 +209,8 @@ impl Board {
         let mut slots = self.slots.lock();
         if grant.kind == WorkKind::Disrupt {
             slots.disrupt_from = now + DISRUPT_PAUSE.max((now - grant.since) * DISRUPT_COST_FACTOR).min(TIME_LIMIT);
+        } else {
+            slots.review.take_if(|asked| *asked < grant.since);
         }
         let slot = slots.slot(grant.kind);
         slot.out = None;
@@ -241,8 +252,7 @@ impl Board {
             let span = if kind == WorkKind::Provision {
                 slots.batch = None;
                 let root = slots.batch_trace.take().map(|(root, _)| root);
-                let evacuating = || state.cluster.claims.values().any(|claim| claim.is_leaving());
-                if state.pending_shapes().len() == 0 && !evacuating() {
+                if slots.review.is_none() && !needs_room(state) {
                     continue;
                 }
                 let root = root.unwrap_or_else(provision_span);
@@ -266,6 +276,16 @@ impl Board {
             return Ok(slots.slot(kind).out.insert(grant).clone());
         }
     }
+}
+
+/// Whether anything may call for a launch, or a static pool for a removal.
+fn needs_room(state: &State) -> bool {
+    let cluster = &state.cluster;
+    let mut standings = cluster.pools.values().filter_map(|pool| cluster.standing(pool));
+    state.pending_shapes().len() > 0
+        || cluster.claims.values().any(|claim| claim.is_leaving())
+        || cluster.headroom.values().any(|room| !room.seats.is_empty())
+        || standings.any(|standing| standing.lacking + standing.surplus > 0)
 }
 
 fn provision_span() -> Span {

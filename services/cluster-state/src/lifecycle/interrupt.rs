@@ -3,16 +3,12 @@
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use jiff::Timestamp;
-use serde_json::json;
-use tenon_model::{Object, keys};
 use tenon_proto::provider::v1::{AcknowledgeEventRequest, Capability, Event, EventKind, WatchEventsRequest};
 
-use super::{delete, launch, warn_pods};
-use crate::conditions::{self, as_reason};
+use super::{delete, end_grace, launch, warn_pods};
+use crate::conditions::as_reason;
 use crate::error::{Error, Result, retry_stale};
 use crate::leader::{Leader, close};
-use crate::mirror::Guard;
 use crate::provider::Provider;
 
 const CONCURRENCY: usize = 16;
@@ -74,11 +70,8 @@ async fn record(leader: &Leader, provider: &Provider, event: &Event) -> Result<(
         EventKind::LaunchFailed => {}
         kind @ (EventKind::Interruption | EventKind::Failed) => {
             leader.mirror.update(|state| close(state, &claim, &failure, false));
-            let deadline =
-                claim.annotations.get(keys::TERMINATION_TIMESTAMP).and_then(|text| text.parse::<Timestamp>().ok());
-            if kind == EventKind::Failed && deadline.is_none_or(|deadline| deadline > Timestamp::now()) {
-                let patch = json!({"metadata": {"annotations": {keys::TERMINATION_TIMESTAMP: conditions::now()}}});
-                leader.claims.patch(&Object::NodeClaim(claim.clone()), Guard::Same, patch).await?;
+            if kind == EventKind::Failed {
+                end_grace(leader, &claim).await?;
             }
             if delete(leader, &claim, "interrupted").await? {
                 leader.events.warning(claim.as_ref(), &reason, &event.message);

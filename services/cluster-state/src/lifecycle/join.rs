@@ -10,7 +10,7 @@ use tenon_model::{Node, NodeClaim, Object, Pod, Status, Taint, duration, keys};
 use tenon_proto::provider::v1::{Capability, RegisterInstanceRequest};
 use tokio::time::{Instant, sleep};
 
-use super::{NodePatch, delete, remaining, reread, warn_pods};
+use super::{NodePatch, delete, remaining, repair, reread, warn_pods};
 use crate::actors::{Next, Turn};
 use crate::conditions::Edit;
 use crate::error::{Error, Result};
@@ -81,6 +81,7 @@ pub async fn step(
     let mut edit = Edit::new(&claim.status.conditions, claim.generation);
     READY_DEPENDS_ON.iter().for_each(|kind| edit.succeed(kind));
     edit.sum_up(&READY_DEPENDS_ON);
+    repair::check_consistency(leader, &claim, &node, &mut edit);
     let status = json!({"nodeName": *node.name, "conditions": edit.to_json()});
     leader.claims.patch_status(&Object::NodeClaim(claim.clone()), Guard::Unchanged, status).await?;
     leader.health.initialized(leader, &claim);

@@ -96,6 +96,12 @@ pub(super) async fn record(leader: &Leader, claim: &NodeClaim, instance: Instanc
     labels.retain(|key, _| !claim.labels.contains_key(key));
     let mut annotations = json!(annotations);
     annotations[keys::PRICE] = if price > 0.0 { price.to_string().into() } else { Value::Null };
+    // Its pods count on what overlays give it from now on, not only once a device plugin has started.
+    let [capacity, allocatable] = [capacity, allocatable].map(|amounts| {
+        let mut amounts = Resources(amounts);
+        amounts.raise_to(&claim.overlay_capacity());
+        amounts.quantities()
+    });
     let metadata = json!({"metadata": {"labels": labels, "annotations": annotations}});
     // Labels first: whoever sees a provider ID may rely on them.
     let written = async {
@@ -107,8 +113,8 @@ pub(super) async fn record(leader: &Leader, claim: &NodeClaim, instance: Instanc
         let status = json!({
             "providerID": provider_id,
             "imageID": Some(image_id).filter(|id| !id.is_empty()),
-            "capacity": Resources(capacity).quantities(),
-            "allocatable": Resources(allocatable).quantities(),
+            "capacity": capacity,
+            "allocatable": allocatable,
             "conditions": edit.to_json(),
         });
         leader.claims.patch_status(&Object::NodeClaim(claim.clone()), Guard::Unchanged, status).await

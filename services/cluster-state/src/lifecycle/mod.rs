@@ -12,6 +12,7 @@ mod join;
 mod launch;
 mod node_patch;
 mod relabel;
+pub mod repair;
 mod steer;
 mod terminate;
 mod timeline;
@@ -37,7 +38,7 @@ pub use timeline::Timeline;
 use tracing::{Instrument, Span};
 
 use crate::actors::{Next, Turn};
-use crate::conditions::Edit;
+use crate::conditions::{self, Edit};
 use crate::disruption;
 use crate::error::{Error, Result};
 use crate::leader::Leader;
@@ -114,6 +115,15 @@ pub async fn delete(leader: &Leader, claim: &NodeClaim, reason: &str) -> Result<
     tracing::info!(nodeclaim = %claim.name, node = claim.status.node_name, reason, "deleted a NodeClaim");
     leader.metrics.disrupted(claim, reason);
     Ok(true)
+}
+
+/// For a machine that is dead: its pods get no time to stop, and nothing protects them.
+async fn end_grace(leader: &Leader, claim: &NodeClaim) -> Result<()> {
+    if claim.termination_deadline().is_some_and(|deadline| deadline <= Timestamp::now()) {
+        return Ok(());
+    }
+    let patch = json!({"metadata": {"annotations": {keys::TERMINATION_TIMESTAMP: conditions::now()}}});
+    leader.claims.patch(&Object::NodeClaim(reread(leader, claim)?), Guard::Same, patch).await
 }
 
 /// Writes a claim's conditions, if they have changed, and returns the claim as it then is.

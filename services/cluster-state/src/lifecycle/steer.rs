@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::NodePatch;
 use super::hints::{Open, hints};
 use super::join::obstacle;
-use crate::error::retry_stale;
+use crate::error::{Error, retry_stale};
 use crate::leader::Leader;
 use crate::mirror::{Guard, Mirror, State, Store};
 
@@ -30,6 +30,9 @@ const GATHER: Duration = Duration::from_millis(1500);
 const TIME_PER_HINT: Duration = Duration::from_millis(3);
 /// When hints stop, counted from the opening of a wave's first node. It leaves time to lift the cordons within five seconds.
 const HINT_DEADLINE: Duration = Duration::from_millis(4200);
+/// How long a round of hints must stand, and how many rounds there may be.
+const SETTLE: Duration = Duration::from_millis(200);
+const MOST_ROUNDS: usize = 8;
 const POLL: Duration = Duration::from_millis(100);
 const IDLE_POLL: Duration = Duration::from_secs(10);
 const CONCURRENCY: usize = 32;
@@ -119,24 +122,41 @@ fn is_open(state: &State, claim: &NodeClaim, node: &Node, waiting: &[Arc<Pod>]) 
         || state.pending_shapes().any(impatient)
 }
 
-async fn release(leader: &Leader, wave: Vec<Open>, deadline: Instant) {
-    let Steering { pods, nodes, .. } = &leader.steering;
-    let hints = hints(&leader.mirror.read(), &wave);
-    let count = hints.len();
-    let hinting = futures::stream::iter(hints).for_each_concurrent(CONCURRENCY, |(pod, node)| async move {
-        // The field is kube-scheduler's own, so it is set only where it is empty.
+/// The change that opens a node also makes kube-scheduler try every pending pod again, and each attempt clears a hint or
+/// makes its write stale. So hints are given until they stay.
+async fn hint(leader: &Leader, hints: &[(Arc<Pod>, Key)]) {
+    // The field is kube-scheduler's own, so it is set only where it is empty.
+    let unsteered = |pod: &Pod| {
         let current = leader.mirror.read().cluster.pods.get(&pod.key).cloned();
-        if let Some(pod) = current.filter(|pod| pod.is_waiting() && pod.nominated_node_name.is_none())
-            && let Err(error) =
-                pods.patch_status(&Object::Pod(pod), Guard::Unchanged, json!({"nominatedNodeName": *node})).await
-        {
-            tracing::debug!(%error, "a pod goes unsteered");
+        current.filter(|pod| pod.is_waiting() && pod.nominated_node_name.is_none())
+    };
+    let write = async |(pod, node): &(Arc<Pod>, Key)| {
+        let Some(pod) = unsteered(pod).map(Object::Pod) else { return false };
+        match leader.steering.pods.patch_status(&pod, Guard::Unchanged, json!({"nominatedNodeName": **node})).await {
+            Ok(()) | Err(Error::Stale(_)) => true,
+            Err(error) => {
+                tracing::debug!(%error, "a pod goes unsteered");
+                false
+            }
         }
-    });
-    let complete = timeout_at(deadline, hinting).await.is_ok();
-    tracing::debug!(nodes = wave.len(), hints = count, complete, "releasing a wave");
+    };
+    for _ in 0..MOST_ROUNDS {
+        let writes: Vec<_> = hints.iter().map(&write).collect();
+        let written: Vec<_> = futures::stream::iter(writes).buffer_unordered(CONCURRENCY).collect().await;
+        if !written.contains(&true) {
+            return;
+        }
+        sleep(SETTLE).await;
+    }
+}
 
-    if count > 0 {
+async fn release(leader: &Leader, wave: Vec<Open>, deadline: Instant) {
+    let nodes = &leader.steering.nodes;
+    let hints = hints(&leader.mirror.read(), &wave);
+    let complete = timeout_at(deadline, hint(leader, &hints)).await.is_ok();
+    tracing::debug!(nodes = wave.len(), hints = hints.len(), complete, "releasing a wave");
+
+    if !hints.is_empty() {
         leader.work.let_pods_land();
     }
     let lift = async |name: &Key| {

@@ -11,7 +11,7 @@ use tenon_model::{Key, Kind, Node, NodeClaim, Object, Status, Taint, duration, k
 use tenon_proto::provider::v1::{DeleteInstanceRequest, GetInstanceRequest, InstanceRef};
 
 use super::drain::{self, Progress};
-use super::{NodePatch, batch_record, collect, remaining, reread, write_conditions};
+use super::{NodePatch, batch_record, collect, remaining, repair, reread, write_conditions};
 use crate::actors::{Next, Turn};
 use crate::conditions::Edit;
 use crate::error::{Error, Result};
@@ -35,8 +35,9 @@ enum Stage {
 }
 
 pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, turn: Turn) -> Result<Next> {
-    let claim = stamp_deadline(leader, claim).await?;
-    let deadline = claim.annotations.get(keys::TERMINATION_TIMESTAMP).and_then(|text| text.parse().ok());
+    repair::repair(leader, &claim).await?;
+    let claim = stamp_deadline(leader, reread(leader, &claim)?).await?;
+    let deadline = claim.termination_deadline();
     let instance = batch_record::instance_of(&leader.mirror.read(), &claim);
     let conditions = &claim.status.conditions;
     let mut edit = Edit::new(conditions, claim.generation);

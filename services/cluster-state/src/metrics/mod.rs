@@ -53,6 +53,7 @@ pub struct Metrics {
     created: Family<Labels, Counter>,
     terminated: Family<Labels, Counter>,
     disrupted: Family<Labels, Counter>,
+    repaired: Family<Labels, Counter>,
     evictions: Family<Labels, Counter>,
     drained: Family<Labels, Counter>,
     decisions: Family<Labels, Counter>,
@@ -96,6 +97,7 @@ impl Metrics {
                 "NodeClaims whose instance has gone",
             )),
             disrupted: pools.track(add(registry, "karpenter_nodeclaims_disrupted", "NodeClaims that Tenon deleted")),
+            repaired: pools.track(add(registry, "karpenter_nodeclaims_unhealthy_disrupted", "NodeClaims repaired")),
             evictions: add(registry, "karpenter_pods_eviction_requests", "Calls to the Eviction API"),
             drained: add(registry, "karpenter_pods_drained", "Pods evicted"),
             decisions: add(registry, "karpenter_voluntary_disruption_decisions", "Moves begun"),
@@ -186,6 +188,12 @@ impl Metrics {
         self.disrupted.get_or_create(&self.claim_labels(claim, ("reason", reason.into()))).inc();
     }
 
+    pub fn repaired(&self, claim: &NodeClaim, condition: &str) {
+        let mut labels = vec![("capacity_type", label(claim, keys::CAPACITY_TYPE))];
+        labels.extend([("condition", snake_case(condition)), ("image_id", claim.status.image_id.clone())]);
+        self.repaired.get_or_create(&self.pools.labels(claim.pool().unwrap_or_default(), labels)).inc();
+    }
+
     fn claim_labels(&self, claim: &NodeClaim, last: (&'static str, String)) -> Labels {
         let capacity_type = ("capacity_type", label(claim, keys::CAPACITY_TYPE));
         self.pools.labels(claim.pool().unwrap_or_default(), [capacity_type, last])
@@ -232,6 +240,15 @@ fn move_labels(reason: Reason, nodes: usize, replacements: usize) -> Labels {
         ("reason", metric_label(reason).into()),
         ("consolidation_type", consolidation_type.into()),
     ]
+}
+
+fn snake_case(word: &str) -> String {
+    let before = std::iter::once('_').chain(word.chars());
+    let letters = word.chars().zip(before).flat_map(|(letter, before)| {
+        let begins_word = letter.is_ascii_uppercase() && before.is_ascii_lowercase();
+        begins_word.then_some('_').into_iter().chain([letter.to_ascii_lowercase()])
+    });
+    letters.collect()
 }
 
 fn label(claim: &NodeClaim, key: &str) -> String {

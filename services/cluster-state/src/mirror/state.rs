@@ -41,6 +41,8 @@ struct Version {
 #[derive(Default)]
 pub struct State {
     pub cluster: Cluster,
+    /// The feature gate. Without it a static pool is invalid, so that its status says why it has no nodes.
+    pub static_capacity: bool,
     /// Grows with every change.
     pub sequence: u64,
     /// Grows with every observation.
@@ -197,6 +199,13 @@ impl State {
             if new.status.last_pod_event < known {
                 Arc::make_mut(new).status.last_pod_event = known;
             }
+        }
+        if let Object::NodePool(pool) = &mut object
+            && pool.replicas.is_some()
+            && !self.static_capacity
+        {
+            let why = "spec.replicas: needs cluster-state's feature gate StaticCapacity";
+            Arc::make_mut(pool).invalid.get_or_insert(why.into());
         }
         if old.as_ref() != Some(&object) {
             self.cluster.insert(object);

@@ -14,8 +14,9 @@ use kube::api::{WatchEvent, WatchParams};
 use kube::core::DeserializeGuard;
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
+use tenon_compat::{FeatureGates, Gate};
 use tenon_k8s::compact::Compact;
-use tenon_k8s::crds::{NodeClaim, NodePool};
+use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -31,7 +32,7 @@ const RELIST_COST_FACTOR: u32 = 200;
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(3);
 
 /// Starts the watches that every replica needs. Those of node classes start with their providers.
-pub fn watch_cluster(client: &Client, mirror: &Arc<Mirror>, tasks: &mut JoinSet<()>) {
+pub fn watch_cluster(client: &Client, mirror: &Arc<Mirror>, gates: &FeatureGates, tasks: &mut JoinSet<()>) {
     fn start<K: Compact + Sync>(client: &Client, mirror: &Arc<Mirror>, tasks: &mut JoinSet<()>) {
         mirror.freshness.send_modify(|freshness| freshness.unsynced += 1);
         let store = Store::<K>::new(client, mirror);
@@ -46,6 +47,13 @@ pub fn watch_cluster(client: &Client, mirror: &Arc<Mirror>, tasks: &mut JoinSet<
             };
             store.follow(version, report).await;
         });
+    }
+    mirror.update(|state| state.static_capacity = gates.is_on(Gate::StaticCapacity));
+    if gates.is_on(Gate::NodeOverlay) {
+        start::<NodeOverlay>(client, mirror, tasks);
+    }
+    if gates.is_on(Gate::CapacityBuffer) {
+        start::<CapacityBuffer>(client, mirror, tasks);
     }
     start::<NodePool>(client, mirror, tasks);
     start::<NodeClaim>(client, mirror, tasks);

@@ -49,7 +49,7 @@ impl Reasons {
             let claim = it.claim.as_ref().and_then(|name| cluster.claims.get(name));
             let own: HashSet<_> = claim.iter().flat_map(|claim| claim.planned_pods()).collect();
             let others = it.pods.iter().filter(waits).filter(|pod| !own.contains(&*pod.key));
-            Some(group(it.claim.as_ref().or(it.node.as_ref())?, others.map(|pod| pod.key.clone()).collect()))
+            Some(group(it.host()?, others.map(|pod| pod.key.clone()).collect()))
         });
 
         let hold = |subject: Key, scope: Vec<String>, until, message: &str| {

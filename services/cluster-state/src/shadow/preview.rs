@@ -16,7 +16,7 @@ use super::report::{Obstacle, ObstacleKind};
 use crate::conditions::Edit;
 use crate::disruption::{drift_after_takeover, provider_drift};
 use crate::error::{Error, Result};
-use crate::leader::Facts;
+use crate::leader::{Facts, buffers};
 use crate::provider::Provider;
 
 /// As often as a leader asks, so as not to use up the other autoscaler's share of the cloud's rate limits.
@@ -53,6 +53,7 @@ impl Preview {
         self.resolve_classes(cluster, &mut obstacles).await;
         self.check_pools(cluster, &mut obstacles);
         self.judge_drift(cluster, &mut obstacles);
+        self.size_buffers(cluster, &mut obstacles).await;
         let unreadable = cluster.unreadable.values();
         obstacles
             .extend(unreadable.map(|it| ObstacleKind::Unreadable.of(format!("{} {}: {}", it.kind, it.key, it.error))));
@@ -106,6 +107,18 @@ impl Preview {
         Ok(Checked { stored: stored.clone(), resolved, drift, until: Instant::now() + lifetime })
     }
 
+    async fn size_buffers(&self, cluster: &mut Cluster, obstacles: &mut Vec<Obstacle>) {
+        for (key, buffer) in &cluster.buffers {
+            match buffers::size(&self.client, buffer).await {
+                Ok(sizing) => {
+                    let headroom = sizing.map_or_else(|_| buffer.no_headroom(), |it| it.headroom);
+                    cluster.headroom.insert(key.clone(), headroom.into());
+                }
+                Err(error) => obstacles.push(ObstacleKind::Unreadable.of(format!("CapacityBuffer {key}: {error}"))),
+            }
+        }
+    }
+
     /// Drops the pools that Tenon would leave alone.
     fn check_pools(&self, cluster: &mut Cluster, obstacles: &mut Vec<Obstacle>) {
         cluster.pools.retain(|name, pool| {
@@ -113,7 +126,6 @@ impl Preview {
             let why = match &pool.invalid {
                 _ if !served => Some(format!("no provider has answered for its {}", pool.spec.node_class)),
                 Some(why) => Some(why.clone()),
-                None if pool.replicas.is_some() => Some("it is static (it sets replicas)".into()),
                 None => None,
             };
             obstacles

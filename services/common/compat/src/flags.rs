@@ -34,8 +34,8 @@ const SCHEDULER: Fate = ReadBy("the scheduler");
 const ONE_PORT: Fate = Ignored("metrics and probes are served on --metrics-listen");
 const STDERR: Fate = Ignored("logs go to standard error");
 
-/// All but `--log-level`, which every service has.
-static FLAGS: [Flag; 22] = [
+/// All but `--log-level` and `--feature-gates`, which both services have.
+static FLAGS: [Flag; 21] = [
     value("batch-idle-duration", "BATCH_IDLE_DURATION", STATE),
     value("batch-max-duration", "BATCH_MAX_DURATION", STATE),
     value("kube-client-burst", "KUBE_CLIENT_BURST", STATE),
@@ -43,7 +43,6 @@ static FLAGS: [Flag; 22] = [
     value("leader-election-name", "LEADER_ELECTION_NAME", STATE),
     value("leader-election-namespace", "LEADER_ELECTION_NAMESPACE", STATE),
     switch("disable-cluster-state-observability", "DISABLE_CLUSTER_STATE_OBSERVABILITY", STATE),
-    value("feature-gates", "FEATURE_GATES", SCHEDULER),
     value("min-values-policy", "MIN_VALUES_POLICY", SCHEDULER),
     value("preference-policy", "PREFERENCE_POLICY", SCHEDULER),
     value("health-probe-port", "HEALTH_PROBE_PORT", ONE_PORT),
@@ -127,12 +126,12 @@ mod tests {
 
     #[test]
     fn a_service_keeps_its_own_flags_and_notes_the_rest() {
-        let line = "x --enable-profiling --memory-limit -1 --kube-client-qps 7 --ignore-dra-requests=false --feature-gates=A=true";
+        let line = "x --enable-profiling --memory-limit -1 --kube-client-qps 7 --ignore-dra-requests=false --preference-policy=Ignore";
         let Service { kube_client_qps, others } = Service::parse_from(line.split(' '));
         let typed = others.0.iter().filter(|(_, source)| *source == ValueSource::CommandLine);
         let names: Vec<_> = typed.map(|(flag, _)| flag.name).collect();
         assert_eq!(kube_client_qps, 7);
-        assert_eq!(names, ["feature-gates", "memory-limit", "enable-profiling", "ignore-dra-requests"]);
+        assert_eq!(names, ["preference-policy", "memory-limit", "enable-profiling", "ignore-dra-requests"]);
     }
 
     #[test]

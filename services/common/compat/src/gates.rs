@@ -3,35 +3,58 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-const SPOT_TO_SPOT: &str = "SpotToSpotConsolidation";
+/// Each is off unless it is asked for, as in Karpenter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gate {
+    CapacityBuffer,
+    NodeOverlay,
+    NodeRepair,
+    SpotToSpotConsolidation,
+    StaticCapacity,
+}
 
-/// Karpenter's other gates, each with the one setting that describes Tenon.
-const FIXED: [(&str, bool); 5] = [
-    ("CapacityBuffer", false),
-    ("NodeOverlay", false),
-    ("NodeRepair", false),
-    ("ReservedCapacity", true),
-    ("StaticCapacity", false),
-];
+impl Gate {
+    const ALL: [Self; 5] = [
+        Self::CapacityBuffer,
+        Self::NodeOverlay,
+        Self::NodeRepair,
+        Self::SpotToSpotConsolidation,
+        Self::StaticCapacity,
+    ];
+
+    fn reader(self) -> &'static str {
+        if self == Self::SpotToSpotConsolidation { "scheduler" } else { "cluster-state" }
+    }
+}
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct FeatureGates(BTreeMap<String, bool>);
 
 impl FeatureGates {
-    pub fn spot_to_spot(&self) -> bool {
-        self.0.get(SPOT_TO_SPOT) == Some(&true)
+    /// `None` if it is not named.
+    pub fn get(&self, gate: Gate) -> Option<bool> {
+        self.0.get(&format!("{gate:?}")).copied()
     }
 
-    /// Names in the log each gate that does not get what it asks for.
-    pub fn report(&self) {
+    pub fn is_on(&self, gate: Gate) -> bool {
+        self.get(gate) == Some(true)
+    }
+
+    /// Names in the log each gate that does not get what it asks for from this service.
+    pub fn report(&self, service: &str) {
         for (name, on) in self.ignored() {
             tracing::warn!(setting = format!("{name}={on}"), "ignoring a feature gate that Tenon does not have");
         }
+        for gate in Gate::ALL.into_iter().filter(|gate| self.is_on(*gate) && gate.reader() != service) {
+            tracing::info!(setting = format!("{gate:?}=true"), "this feature gate is for {}", gate.reader());
+        }
     }
 
-    fn ignored(&self) -> impl Iterator<Item = (&str, bool)> {
+    /// Reservations are always used.
+    pub fn ignored(&self) -> impl Iterator<Item = (&str, bool)> {
+        let is_known = |name: &str| Gate::ALL.iter().any(|gate| format!("{gate:?}") == name);
         let gates = self.0.iter().map(|(name, on)| (name.as_str(), *on));
-        gates.filter(|gate| gate.0 != SPOT_TO_SPOT && !FIXED.contains(gate))
+        gates.filter(move |gate| !is_known(gate.0) && *gate != ("ReservedCapacity", true))
     }
 }
 
@@ -58,7 +81,7 @@ mod tests {
         let text = "NodeRepair=false,ReservedCapacity=true,SpotToSpotConsolidation=false,NodeOverlay=false,\
                     StaticCapacity=false,CapacityBuffer=false";
         let gates: FeatureGates = text.parse().unwrap();
-        assert_eq!((gates.ignored().count(), gates.spot_to_spot()), (0, false));
+        assert_eq!((gates.ignored().count(), gates.is_on(Gate::SpotToSpotConsolidation)), (0, false));
         assert_eq!("".parse(), Ok(FeatureGates::default()));
     }
 
@@ -68,7 +91,7 @@ mod tests {
             "SpotToSpotConsolidation=0, SpotToSpotConsolidation = True,ReservedCapacity=false,Drift=1,"
                 .parse()
                 .unwrap();
-        assert!(gates.spot_to_spot());
+        assert!(gates.is_on(Gate::SpotToSpotConsolidation));
         assert_eq!(gates.ignored().collect::<Vec<_>>(), [("Drift", true), ("ReservedCapacity", false)]);
     }
 

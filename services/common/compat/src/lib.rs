@@ -4,4 +4,4 @@ mod flags;
 mod gates;
 
 pub use flags::OtherFlags;
-pub use gates::FeatureGates;
+pub use gates::{FeatureGates, Gate};

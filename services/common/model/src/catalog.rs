@@ -17,6 +17,23 @@ pub struct Catalog {
     /// Other names for label keys, such as a CSI driver's zone key, each with the key that it stands for.
     pub label_aliases: Labels,
     pub shortages: Vec<Shortage>,
+    /// Takes its place for the pools to which NodeOverlays apply.
+    pub by_pool: BTreeMap<Key, Arc<Catalog>>,
+    /// By the index of a type: what NodeOverlays have changed of it.
+    pub overlaid: BTreeMap<usize, Overlaid>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Overlaid {
+    /// By the index of an offering: the price that its provider goes by.
+    pub list_prices: BTreeMap<usize, f64>,
+    pub resources: Vec<String>,
+}
+
+impl Catalog {
+    pub fn for_pool(&self, pool: Option<&str>) -> &Self {
+        pool.and_then(|pool| self.by_pool.get(pool)).map_or(self, |own| own)
+    }
 }
 
 /// A provider's reason that some offerings are unavailable, such as a quota that is used up.

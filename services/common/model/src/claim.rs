@@ -69,9 +69,19 @@ impl NodeClaim {
         self.annotations.get(keys::PRICE)?.parse().ok().filter(|price: &f64| price.is_finite() && *price >= 0.0)
     }
 
+    /// What NodeOverlays give it, of which its provider knows nothing.
+    pub fn overlay_capacity(&self) -> Resources {
+        self.annotations.get(keys::OVERLAY_CAPACITY).and_then(|text| text.parse().ok()).unwrap_or_default()
+    }
+
     /// When `expireAfter` runs out.
     pub fn expiry(&self) -> Option<Timestamp> {
         Some(duration::after(self.created, self.spec.expire_after?))
+    }
+
+    /// When its drain stops waiting for anything.
+    pub fn termination_deadline(&self) -> Option<Timestamp> {
+        self.annotations.get(keys::TERMINATION_TIMESTAMP)?.parse().ok()
     }
 
     /// After moves that were rolled back: the time before which no other is tried, and how many there have been.

@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 
 use crate::conditions::INSTANCE_TERMINATING;
 use crate::{
-    Attachment, Backoff, Closure, DaemonSet, Key, NamedAttachLimits, Namespace, Node, NodeClaim, NodeClass, NodePool,
-    Pdb, Pod, PodShape, Reason, Refusal, Resources, Shapes, StorageClass, Volume, VolumeClaim, keys,
+    Attachment, Backoff, Buffer, Closure, DaemonSet, Headroom, Key, NamedAttachLimits, Namespace, Node, NodeClaim,
+    NodeClass, NodeOverlay, NodePool, Pdb, Pod, PodShape, Reason, Refusal, Resources, Shapes, StorageClass, Volume,
+    VolumeClaim, keys,
 };
 
 /// Objects of one kind by key, in a fixed order so that equal clusters give equal plans.
@@ -79,6 +80,10 @@ macro_rules! tables {
 tables! {
     pools: NodePool(NodePool) by |pool| pool.name.clone(),
     node_classes: NodeClass(NodeClass) by |class| class.reference.key(),
+    overlays: NodeOverlay(NodeOverlay) by |overlay| overlay.name.clone(),
+    buffers: Buffer(Buffer) by |buffer| buffer.key.clone(),
+    /// By buffer.
+    headroom: Headroom(Headroom) by |room| room.buffer.clone(),
     claims: NodeClaim(NodeClaim) by |claim| claim.name.clone(),
     nodes: Node(Node) by |node| node.name.clone(),
     pods: Pod(Pod) by |pod| pod.key.clone(),
@@ -171,7 +176,8 @@ impl Cluster {
         Some(format!("PodDisruptionBudget {} allows no eviction of pod {}", pdb.key, pod.key))
     }
 
-    /// How many more of a pool's nodes its budgets let go for `reason`. Those leaving or NotReady have used them up.
+    /// How many more of a pool's nodes its budgets let go for `reason`. Those leaving or NotReady have used them up,
+    /// as have those that a static pool is still waiting for.
     pub fn allowed_disruptions(&self, pool: &NodePool, reason: Reason, now: Timestamp) -> usize {
         let (mut nodes, mut disrupted) = (0, 0);
         for claim in self.claims_of(&pool.name) {
@@ -182,6 +188,7 @@ impl Cluster {
                     usize::from(claim.is_leaving() || node.is_none_or(|node| !node.ready || node.deleted.is_some()));
             }
         }
+        disrupted += pool.replicas.map_or(0, |wanted| pool.node_limit().min(wanted as usize).saturating_sub(nodes));
         pool.budget(reason, nodes, now).saturating_sub(disrupted).min(pool.hourly_allowance(now).unwrap_or(usize::MAX))
     }
 }

@@ -44,6 +44,11 @@ pub mod conditions {
     pub const VALIDATION_SUCCEEDED: &str = "ValidationSucceeded";
     pub const NODE_CLASS_READY: &str = "NodeClassReady";
     pub const NODE_REGISTRATION_HEALTHY: &str = "NodeRegistrationHealthy";
+    /// On a static pool, while it cannot launch what it lacks.
+    pub const SHORT_OF_REPLICAS: &str = "tenon.dev/ShortOfReplicas";
+
+    pub const READY_FOR_PROVISIONING: &str = "ReadyForProvisioning";
+    pub const PROVISIONING: &str = "Provisioning";
 
     pub const LAUNCHED: &str = "Launched";
     pub const REGISTERED: &str = "Registered";
@@ -54,4 +59,7 @@ pub mod conditions {
     pub const DRAINED: &str = "Drained";
     pub const VOLUMES_DETACHED: &str = "VolumesDetached";
     pub const INSTANCE_TERMINATING: &str = "InstanceTerminating";
+    pub const CONSISTENT_STATE_FOUND: &str = "ConsistentStateFound";
+    /// On a claim, while its Node meets a repair policy.
+    pub const UNHEALTHY: &str = "tenon.dev/Unhealthy";
 }

@@ -18,6 +18,8 @@ pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const TERMINATION_TIMESTAMP: &str = "karpenter.sh/nodeclaim-termination-timestamp";
 pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
+pub const PRICE_OVERLAID: &str = "karpenter.sh/price-overlay-applied";
+pub const CAPACITY_OVERLAID: &str = "karpenter.sh/capacity-overlay-applied";
 pub const POOL_HASH: &str = "karpenter.sh/nodepool-hash";
 pub const POOL_HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";
 pub const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
@@ -28,6 +30,8 @@ pub const FINALIZER: &str = "karpenter.sh/termination";
 pub const PLANNED_PODS: &str = "tenon.dev/planned-pods";
 /// On a NodeClaim until it is launched: the most that it can count against limits, as `name=amount`, comma-separated.
 pub const MAX_CAPACITY: &str = "tenon.dev/max-capacity";
+/// On a NodeClaim: the least that it has of each resource that a NodeOverlay sets, in the form of [`MAX_CAPACITY`].
+pub const OVERLAY_CAPACITY: &str = "tenon.dev/overlay-capacity";
 /// On a NodeClaim: the W3C `traceparent` of the batch that asked for it.
 pub const TRACEPARENT: &str = "tenon.dev/traceparent";
 /// On a NodeClaim: dollars an hour at launch.
@@ -51,6 +55,8 @@ pub const DISRUPTIONS_PER_HOUR: &str = "tenon.dev/max-disruptions-per-hour";
 pub const RECENT_DISRUPTIONS: &str = "tenon.dev/recent-disruptions";
 /// On a NodePool, written by Tenon: when it lately had to grow again soon after a consolidation, in Unix seconds.
 pub const RECENT_REBOUNDS: &str = "tenon.dev/recent-rebounds";
+/// On a static NodePool: `true` to delete a node before replacing it, if `limits.nodes` leaves no room for both.
+pub const DELETE_FIRST: &str = "tenon.dev/delete-first";
 /// On a NodePool: the IANA time zone of its budgets' schedules.
 pub const TIME_ZONE: &str = "tenon.dev/budget-time-zone";
 /// A `PreferNoSchedule` taint that saves a node's room for the evicted pods that are planned for it.

@@ -4,6 +4,7 @@
 //! and the engine turns the two into a [`Plan`]. Nothing here does I/O or knows of kube or tonic.
 
 mod budget;
+mod buffer;
 mod catalog;
 mod claim;
 mod cluster;
@@ -11,26 +12,33 @@ mod condition;
 pub mod duration;
 pub mod keys;
 mod node;
+mod overlay;
 mod plan;
 mod pod;
 mod pool;
 pub mod quantity;
 mod refusal;
+mod repair;
+mod replicas;
 mod requirement;
 mod resources;
 mod storage;
 mod taint;
 
 pub use budget::*;
+pub use buffer::*;
 pub use catalog::*;
 pub use claim::*;
 pub use cluster::*;
 pub use condition::*;
 pub use node::*;
+pub use overlay::*;
 pub use plan::*;
 pub use pod::*;
 pub use pool::*;
 pub use refusal::*;
+pub use repair::*;
+pub use replicas::*;
 pub use requirement::*;
 pub use resources::*;
 pub use storage::*;

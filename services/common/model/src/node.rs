@@ -1,6 +1,6 @@
 use jiff::Timestamp;
 
-use crate::{Key, Labels, Resources, Taint, keys};
+use crate::{Conditions, Key, Labels, Resources, Taint, keys};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Node {
@@ -20,6 +20,8 @@ pub struct Node {
     pub held: bool,
     pub do_not_disrupt: bool,
     pub ready: bool,
+    /// Without messages, and without the kubelet's own while they say that all is well.
+    pub conditions: Conditions,
     pub capacity: Resources,
     pub allocatable: Resources,
 }

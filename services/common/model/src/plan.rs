@@ -1,6 +1,6 @@
 use jiff::Timestamp;
 
-use crate::{Key, Labels, PodRef, Reason, Requirement, Resources};
+use crate::{Key, Kind, Labels, PodRef, Reason, Requirement, Resources};
 
 /// What the engine decided. The leader checks each part against the newest state and commits what still holds.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -8,7 +8,10 @@ pub struct Plan {
     pub launches: Vec<Launch>,
     pub placements: Vec<Placement>,
     pub moves: Vec<Move>,
+    /// What static pools have beyond their replicas. These go without a move, whatever the budgets.
+    pub surplus: Vec<Removal>,
     pub unschedulable: Vec<Unschedulable>,
+    pub findings: Vec<Finding>,
     /// From a search for disruptions: why each node that is in no move stays.
     pub kept: Vec<Kept>,
     /// When the passing of time alone could next change the plan.
@@ -32,7 +35,11 @@ pub struct Launch {
     /// The cheapest offering that meets the requirements.
     pub expected: Choice,
     pub pods: Vec<PodRef>,
+    /// The slots of [`Headroom`](crate::Headroom) that it holds.
+    pub slots: Vec<Key>,
     pub min_values_relaxed: bool,
+    /// For the claim, besides the template's own.
+    pub annotations: Labels,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -51,6 +58,15 @@ pub struct Placement {
     /// `None` for a node that Tenon does not manage.
     pub claim: Option<Key>,
     pub pods: Vec<PodRef>,
+    /// The slots of [`Headroom`](crate::Headroom) that it holds.
+    pub slots: Vec<Key>,
+}
+
+impl Placement {
+    /// The claim, or else the node.
+    pub fn host(&self) -> Option<&Key> {
+        self.claim.as_ref().or(self.node.as_ref())
+    }
 }
 
 /// One disruption, committed whole or not at all: launch the replacements, then drain and delete the nodes.
@@ -91,4 +107,28 @@ pub struct Unschedulable {
     pub pods: Vec<PodRef>,
     /// In a user's words, with the rule and the numbers for each pool.
     pub reason: String,
+}
+
+/// For the status of a static pool, a NodeOverlay or a CapacityBuffer: what only a scheduler can tell.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finding {
+    pub kind: Kind,
+    pub key: Key,
+    pub generation: i64,
+    /// Why the object does not get what it asks for. `None` if it does.
+    pub fault: Option<Fault>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Fault {
+    /// For a condition.
+    pub reason: String,
+    /// In a user's words.
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(reason: &str, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into() }
+    }
 }

@@ -111,12 +111,7 @@ fn catalog(instance_types: Vec<InstanceType>) -> Catalog {
         .chain([FAMILY_LABEL, SIZE_LABEL, CPU_LABEL, MEMORY_LABEL])
         .filter(|key| !keys::WELL_KNOWN.contains(key))
         .collect();
-    Catalog {
-        shortages: vec![],
-        well_known_labels: own.into_iter().map(Into::into).collect(),
-        instance_types,
-        label_aliases: BTreeMap::new(),
-    }
+    Catalog { well_known_labels: own.into_iter().map(Into::into).collect(), instance_types, ..Catalog::default() }
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
-use tenon_model::{Choice, Launch, Operator, Requirement, Resources, keys};
+use tenon_model::{Choice, Labels, Launch, Operator, Requirement, Resources, keys};
 
 use crate::bits::Bits;
 use crate::snapshot::amounts::fits;
@@ -103,8 +103,38 @@ impl<'d> Draft<'d> {
                 price: expected.price,
             },
             pods: pods.into_iter().map(|pod| snapshot.pods[pod].pod.reference()).collect(),
+            slots: Vec::new(),
             min_values_relaxed: !varied,
+            annotations: self.overlay_annotations(&kinds),
         }
+    }
+
+    fn overlay_annotations(&self, kinds: &[usize]) -> Labels {
+        let (catalog, mut annotations) = (self.pool.catalog, Labels::new());
+        let overlaid = || kinds.iter().filter_map(|kind| catalog.overlaid.get(kind));
+        if overlaid().any(|it| !it.list_prices.is_empty()) {
+            annotations.insert(keys::PRICE_OVERLAID.into(), "true".into());
+        }
+        let least = |name| kinds.iter().map(|kind| catalog.instance_types[*kind].allocatable.get(name)).min();
+        let names = overlaid().flat_map(|it| &it.resources);
+        let capacity: Resources = names.map(|name| (name, least(name).unwrap_or(0))).collect();
+        if !capacity.is_empty() {
+            annotations.insert(keys::CAPACITY_OVERLAID.into(), "true".into());
+            annotations.insert(keys::OVERLAY_CAPACITY.into(), capacity.to_string());
+        }
+        annotations
+    }
+
+    /// Whether the provider, which knows of no overlay, would prefer an offer that is dearer than the planned one.
+    fn is_decoy(&self, offer: &Offer) -> bool {
+        let catalog = self.pool.catalog;
+        let list_price = |offer: &Offer| {
+            let at = catalog.instance_types[offer.kind].offerings.iter().position(|it| std::ptr::eq(it, offer.source));
+            at.and_then(|at| catalog.overlaid.get(&offer.kind)?.list_prices.get(&at).copied()).unwrap_or(offer.price)
+        };
+        !catalog.overlaid.is_empty()
+            && offer.price > self.purchase.price
+            && list_price(offer) <= list_price(self.state.snapshot.market.offer(self.purchase))
     }
 
     fn runs_on(&self, site: usize, offer: &Offer) -> bool {
@@ -112,8 +142,8 @@ impl<'d> Draft<'d> {
             && self.fits.iter().all(|fit| self.state.snapshot.kinds(*fit)[site].has(offer.kind))
     }
 
-    fn is_within_cap(&self, offer: &Offer) -> bool {
-        self.terms.cap.is_none_or(|cap| offer.price <= self.purchase.price * cap)
+    fn is_cheap_enough(&self, offer: &Offer) -> bool {
+        self.terms.cap.is_none_or(|cap| offer.price <= self.purchase.price * cap) && !self.is_decoy(offer)
     }
 
     fn opens_no_domain(&self, site: usize, offer: &Offer) -> bool {
@@ -137,6 +167,7 @@ impl<'d> Draft<'d> {
         for offer in offers.iter().take_while(|offer| offer.price <= ceiling).filter(usable) {
             if kinds.len() < self.terms.most_types
                 && !kinds.contains(&offer.kind)
+                && !self.is_decoy(offer)
                 && self.opens_no_domain(self.purchase.site, offer)
             {
                 kinds.push(offer.kind);
@@ -163,7 +194,7 @@ impl<'d> Draft<'d> {
             let will_do = site.reservation == self.site.reservation
                 && snapshot.same_domains(&self.pinned, at, self.purchase.site)
                 && offers.all(|offer| {
-                    self.is_within_cap(offer) && self.runs_on(at, offer) && self.opens_no_domain(at, offer)
+                    self.is_cheap_enough(offer) && self.runs_on(at, offer) && self.opens_no_domain(at, offer)
                 });
             if count > 0 {
                 if will_do || at == self.purchase.site { &mut fit } else { &mut unfit }.push(at);

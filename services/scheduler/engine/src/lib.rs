@@ -9,15 +9,19 @@
 //! `snapshot` compiles the input once and never changes. `state` says who sits where, and can undo any change.
 //! `seat` finds seats for a set of pods on a state, and `pack` chooses the nodes to buy for those that need one.
 //! `provision` does that once, for the pods that wait; `disruption` does it in trials, for those of nodes that may go.
+//! `headroom` and `replicas` put CapacityBuffers and static pools to them as placeholder pods.
 
 mod bits;
 mod disruption;
 mod explain;
+mod headroom;
 mod interner;
 mod launch;
+mod overlay;
 mod pack;
 mod provision;
 mod random;
+mod replicas;
 mod scatter;
 mod seat;
 mod snapshot;
@@ -25,9 +29,10 @@ mod state;
 pub mod testing;
 
 use jiff::Timestamp;
-use tenon_model::{Catalogs, Cluster};
+use tenon_model::{Catalog, Catalogs, Cluster, NodeClaim};
 
 pub use crate::disruption::{disrupt, pool_prices};
+pub use crate::overlay::apply_overlays;
 pub use crate::provision::provision;
 
 #[derive(Debug, Clone, Copy)]
@@ -37,6 +42,12 @@ pub struct Input<'a> {
     pub now: Timestamp,
     pub seed: u64,
     pub options: Options,
+}
+
+impl<'a> Input<'a> {
+    fn catalog_of(&self, claim: &NodeClaim) -> Option<&'a Catalog> {
+        Some(self.catalogs.get(&claim.spec.node_class)?.for_pool(claim.pool()))
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

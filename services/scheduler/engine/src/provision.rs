@@ -11,24 +11,29 @@ use crate::scatter::scatter;
 use crate::snapshot::amounts::fits;
 use crate::snapshot::{Host, Machine, Snapshot};
 use crate::state::{Node, State};
-use crate::{Input, explain, launch, seat};
+use crate::{Input, explain, headroom, launch, replicas, seat};
 
 /// How long after its initialisation a node may still be waiting for the pods that it was bought for.
 const BINDING_TIME: Duration = Duration::from_secs(120);
 
-/// Plans a node for every pending pod, and for the pods of nodes that are leaving.
+/// Plans a node for every pending pod and for the pods of nodes that are leaving, then room for buffers, and what static
+/// pools need.
 pub fn provision(input: Input) -> Plan {
-    let cluster = input.cluster;
+    let cluster = &*headroom::with_placeholders(input.cluster, false);
     let is_quiet = !cluster.claims.values().any(|claim| claim.is_leaving())
         && cluster.nodes.values().all(|node| node.deleted.is_none())
         && !cluster.pods.values().any(|pod| pod.is_pending());
-    if is_quiet {
-        return Plan::default();
+    let scene = Input { cluster, ..input };
+    let mut plan = if is_quiet { Plan::default() } else { scatter(scene, solve(scene), solve) };
+    if !cluster.headroom.is_empty() {
+        plan.findings = headroom::findings(cluster, &plan);
+        headroom::separate(&mut plan);
     }
-    scatter(input, solve(input), solve)
+    replicas::reconcile(input, &mut plan);
+    plan
 }
 
-fn solve(input: Input) -> Plan {
+pub(crate) fn solve(input: Input) -> Plan {
     let snapshot = Snapshot::new(input, |pod, machine| needs_seat(input, pod, machine));
     let mut state = State::new(&snapshot);
     let left = seat_waiting(&mut state, seat::full_effort);
@@ -55,8 +60,47 @@ pub(crate) fn seat_waiting(state: &mut State, effort: fn(usize) -> u64) -> Vec<u
     }
     let (mut left, waiting): (Vec<_>, Vec<_>) =
         keep_promises(state).into_iter().partition(|pod| snapshot.pods[*pod].obstacle.is_some());
+    let (slots, waiting): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|pod| is_placeholder(snapshot, *pod));
     left.extend(seat::seat(state, &waiting, effort(waiting.len())));
+    // Last, since their room is there for pods to take.
+    if !slots.is_empty() {
+        let slots = keep_seats(state, slots);
+        left.extend(seat::seat(state, &slots, effort(slots.len())));
+    }
     left
+}
+
+fn is_placeholder(snapshot: &Snapshot, pod: usize) -> bool {
+    !snapshot.input.cluster.headroom.is_empty() && headroom::is_placeholder(&snapshot.pods[pod].pod.key)
+}
+
+/// Seats the placeholders that still fit where they were. Returns the others.
+fn keep_seats(state: &mut State, mut slots: Vec<usize>) -> Vec<usize> {
+    let (snapshot, host_named) = (state.snapshot, hosts_by_name(state.snapshot));
+    slots.retain(|slot| {
+        let seat = headroom::last_seat(snapshot.input.cluster, &snapshot.pods[*slot].pod.key);
+        !seat.and_then(|name| host_named(name)).is_some_and(|host| seat_as_planned(state, host, *slot))
+    });
+    slots
+}
+
+/// Finds a host by its claim's name, or its node's.
+fn hosts_by_name<'s>(snapshot: &'s Snapshot) -> impl Fn(&str) -> Option<usize> + 's {
+    let claims = snapshot.hosts.iter().enumerate().filter_map(|(host, it)| Some((&*it.machine.claim?.name, host)));
+    let by_claim: FxHashMap<_, _> = claims.collect();
+    move |name| by_claim.get(name).or_else(|| snapshot.host_by_name.get(name)).copied()
+}
+
+/// Spread and affinity held for the earlier plan as a whole, and cannot be judged with half of it seated.
+fn seat_as_planned(state: &mut State, host: usize, pod: usize) -> bool {
+    let snapshot = state.snapshot;
+    let id = snapshot.bare(snapshot.pods[pod].class);
+    let class = &snapshot.classes[id];
+    let fits = snapshot.pods[pod].obstacle.is_none() && state.has_room(host, class) && !state.repels(host, class);
+    if fits {
+        state.seat(host, pod, id);
+    }
+    fits
 }
 
 /// Whether a pod will outstay the drain of its node.
@@ -85,7 +129,7 @@ fn keep_promises(state: &mut State) -> Vec<usize> {
         }
     }
     let claims = snapshot.hosts.iter().enumerate().filter_map(|(host, it)| Some((host, it.machine.claim?)));
-    let by_claim: FxHashMap<_, _> = claims.clone().map(|(host, claim)| (&*claim.name, host)).collect();
+    let host_named = hosts_by_name(snapshot);
     let is_new = |claim: &NodeClaim| {
         let initialized = claim.status.conditions.true_since(INITIALIZED);
         initialized.is_none_or(|since| snapshot.input.now < duration::after(since, BINDING_TIME))
@@ -93,21 +137,11 @@ fn keep_promises(state: &mut State) -> Vec<usize> {
     let booting = claims.clone().filter(|(_, claim)| is_new(claim));
     let bought = booting.flat_map(|(host, claim)| claim.planned_pods().map(move |pod| (pod, host)));
     let moved = claims.filter(|(_, claim)| claim.is_leaving()).flat_map(|(_, claim)| claim.planned_moves());
-    let moved = moved.filter_map(|(pod, to)| Some((pod, *by_claim.get(to).or_else(|| snapshot.host_by_name.get(to))?)));
+    let moved = moved.filter_map(|(pod, to)| Some((pod, host_named(to)?)));
     // Moves first: a pod may be leaving the node on which it landed instead of the one that was bought for it.
     for (key, host) in moved.chain(bought) {
         let Ok(pod) = snapshot.pods.binary_search_by(|movable| (*movable.pod.key).cmp(key)) else { continue };
-        let id = snapshot.bare(snapshot.pods[pod].class);
-        let class = &snapshot.classes[id];
-        // Spread and affinity held for the plan as a whole, and cannot be judged with half of it seated.
-        if waiting[pod]
-            && snapshot.pods[pod].obstacle.is_none()
-            && state.has_room(host, class)
-            && !state.repels(host, class)
-        {
-            state.seat(host, pod, id);
-            waiting[pod] = false;
-        }
+        waiting[pod] = waiting[pod] && !seat_as_planned(state, host, pod);
     }
     (0..waiting.len()).filter(|pod| waiting[*pod]).collect()
 }
@@ -121,6 +155,7 @@ fn placements(state: &State) -> Vec<Placement> {
             node: host.machine.node.map(|node| node.name.clone()),
             claim: host.machine.claim.map(|claim| claim.name.clone()),
             pods: pods.into_iter().map(|pod| snapshot.pods[pod].pod.reference()).collect(),
+            slots: Vec::new(),
         })
     };
     snapshot.hosts.iter().zip(&state.nodes).filter_map(placement).collect()

@@ -2,9 +2,11 @@
 //!
 //! Objects come from the API server or straight from files, so whatever the server would default is defaulted here.
 
+mod buffer;
 mod claim;
 mod fields;
 mod node;
+mod overlay;
 mod pod;
 mod pool;
 mod requests;

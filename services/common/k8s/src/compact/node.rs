@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{Namespace, Node};
+use k8s_openapi::api::core::v1::{Namespace, Node, NodeCondition};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use tenon_model::{self as model, Kind, Object, keys};
+use tenon_model::{self as model, Condition, Conditions, Kind, Object, Status, keys};
 
 use super::fields::{self, annotation, each, list, resources, time};
 use super::{Compact, Invalid};
@@ -33,10 +33,25 @@ impl Compact for Node {
             held: annotation(meta, keys::STEERING_HOLD).is_some(),
             do_not_disrupt: annotation(meta, keys::DO_NOT_DISRUPT) == Some("true"),
             ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+            conditions: Conditions(conditions.iter().filter_map(notable).collect()),
             capacity: resources("status.capacity", capacity)?,
             allocatable: resources("status.allocatable", allocatable)?,
         })))
     }
+}
+
+/// Every node has the others, and no repair policy would name them.
+fn notable(condition: &NodeCondition) -> Option<Condition> {
+    let status = match (condition.type_.as_str(), condition.status.as_str()) {
+        ("Ready", "True") | ("MemoryPressure" | "DiskPressure" | "PIDPressure" | "NetworkUnavailable", "False") => {
+            return None;
+        }
+        (_, "True") => Status::True,
+        (_, "False") => Status::False,
+        _ => Status::Unknown,
+    };
+    let since = time(&condition.last_transition_time).unwrap_or_default();
+    Some(Condition { kind: condition.type_.clone(), status, since, ..Condition::default() })
 }
 
 impl Compact for Namespace {

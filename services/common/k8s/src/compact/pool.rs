@@ -23,7 +23,7 @@ impl Faults {
         result.map_err(|fault| self.0.push(fault)).ok()
     }
 
-    fn summary(&self) -> Option<String> {
+    pub fn summary(&self) -> Option<String> {
         let mut parts: Vec<_> = self.0.iter().take(MAX_FAULTS).map(ToString::to_string).collect();
         if self.0.len() > MAX_FAULTS {
             parts.push(format!("and {} more", self.0.len() - MAX_FAULTS));

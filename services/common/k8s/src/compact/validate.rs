@@ -11,7 +11,7 @@ use crate::crds::{Budget, NodePoolSpec};
 
 const CAPACITY_TYPES: [&str; 3] = [keys::ON_DEMAND, keys::SPOT, keys::RESERVED];
 
-fn ensure(holds: bool, field: impl Display, cause: impl Display) -> Result<(), Invalid> {
+pub fn ensure(holds: bool, field: impl Display, cause: impl Display) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid::new(field, cause)) }
 }
 
@@ -59,9 +59,13 @@ fn size(spec: &NodePoolSpec, pool: &NodePool) -> Result<(), Invalid> {
     )
 }
 
-fn requirement(requirement: &Requirement) -> Result<(), Invalid> {
+pub fn requirement(requirement: &Requirement) -> Result<(), Invalid> {
+    label_key("key", &requirement.key)?;
+    values(requirement)
+}
+
+pub fn values(requirement: &Requirement) -> Result<(), Invalid> {
     let Requirement { key, operator, values, min_values } = requirement;
-    label_key("key", key)?;
     each("values", values, |value| label_value("", value))?;
     match operator {
         Operator::In => {
@@ -110,7 +114,7 @@ fn whole_units(field: &str, text: &str) -> Result<(), Invalid> {
     ensure(is_whole || tenon_model::duration::parse(text).is_err(), field, cause)
 }
 
-fn at_most(field: &str, count: usize, limit: usize) -> Result<(), Invalid> {
+pub fn at_most(field: &str, count: usize, limit: usize) -> Result<(), Invalid> {
     ensure(count <= limit, field, format_args!("has {count} entries, but may have at most {limit}"))
 }
 
@@ -121,13 +125,14 @@ fn label_key(field: &str, key: &str) -> Result<(), Invalid> {
     ensure(!is_reserved, field, format_args!("{key} is reserved: a pool cannot set or require it"))
 }
 
-fn qualified_name(field: &str, text: &str) -> Result<(), Invalid> {
-    let is_domain = |domain: &str| {
-        domain.len() <= 253
-            && domain.split('.').all(|part| is_word(part, "-") && !part.bytes().any(|byte| byte.is_ascii_uppercase()))
-    };
+pub fn is_subdomain(text: &str) -> bool {
+    text.len() <= 253
+        && text.split('.').all(|part| is_word(part, "-") && !part.bytes().any(|byte| byte.is_ascii_uppercase()))
+}
+
+pub fn qualified_name(field: &str, text: &str) -> Result<(), Invalid> {
     let is_valid = match text.split_once('/') {
-        Some((domain, name)) => is_domain(domain) && is_name(name),
+        Some((domain, name)) => is_subdomain(domain) && is_name(name),
         None => is_name(text),
     };
     ensure(is_valid, field, format_args!("{text:?} is not a key such as team or example.com/team"))

@@ -3,24 +3,28 @@
 //! Durations, operators and effects are plain strings here, so that a bad one in a file reaches
 //! [`compact`](crate::compact), which says what is wrong with it.
 
+mod buffer;
 mod claim;
 mod kwok;
+mod overlay;
 mod parts;
 mod pool;
 pub mod schema;
 
+pub use buffer::*;
 pub use claim::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
 use kube::CustomResourceExt;
 pub use kwok::*;
+pub use overlay::*;
 pub use parts::*;
 pub use pool::*;
 
-/// The definitions of NodePool, NodeClaim and KWOKNodeClass.
+/// The definitions of the core's kinds, and of KWOKNodeClass.
 pub fn all() -> Vec<CustomResourceDefinition> {
-    [NodePool::crd(), NodeClaim::crd(), kwok::definition()].map(tidy).into()
+    [NodePool::crd(), NodeClaim::crd(), NodeOverlay::crd(), CapacityBuffer::crd(), kwok::definition()].map(tidy).into()
 }
 
 /// Makes a derived definition fit to install.

@@ -28,13 +28,17 @@ pub fn reserved_key_rules(key: &str, for_each: fn(String) -> String) -> Vec<Valu
 
 pub const POOL_KEY_MESSAGE: &str = "karpenter.sh/nodepool is set from the pool's name";
 
+pub fn bound_rule() -> Value {
+    rule(
+        "self.all(r, !(r.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (size(r.values) == 1 && int(r.values[0]) >= 0))",
+        "Gt, Lt, Gte and Lte take exactly one value, an integer of 0 or more",
+    )
+}
+
 pub fn requirement_rules() -> Value {
     json!([
         rule("self.all(r, r.operator != 'In' || (has(r.values) && size(r.values) > 0))", "In needs at least one value"),
-        rule(
-            "self.all(r, !(r.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (size(r.values) == 1 && int(r.values[0]) >= 0))",
-            "Gt, Lt, Gte and Lte take exactly one value, an integer of 0 or more",
-        ),
+        bound_rule(),
         rule(
             "self.all(r, r.operator != 'In' || !has(r.minValues) || r.minValues <= size(r.values))",
             "minValues is larger than the number of values",

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use tenon_model::conditions::{DRIFTED, INITIALIZED};
-use tenon_model::{Kind, Node, NodeClaim, NodePool, Pod, Reason, Unreadable, duration, keys};
+use tenon_model::{Buffer, Kind, Node, NodeClaim, NodePool, Pod, Reason, Unreadable, duration, keys};
 
 use super::expiry::{self, Retirement};
 use super::protection::{self, Tenants};
@@ -58,6 +58,7 @@ struct Facts<'f, 'a> {
     awaited: bool,
     /// An unreadable object that could bear on any pod.
     doubt: Option<&'a Unreadable>,
+    unresolved: Option<&'a Buffer>,
 }
 
 /// `state` has the pods seated that are pending or on the move.
@@ -68,6 +69,8 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
     let receiving: FxHashSet<_> = moves.map(|(_, destination)| destination).collect();
     let confined = [Kind::Pdb, Kind::NodePool, Kind::NodeClaim, Kind::Node].map(|kind| kind.to_string());
     let doubt = cluster.unreadable.values().find(|object| !confined.contains(&object.kind)).map(|it| &**it);
+
+    let unresolved = cluster.unresolved_buffer();
 
     let mut roster = Roster { candidates: Vec::new(), welcome: Vec::new() };
     let mut by_pool = BTreeMap::<_, Vec<_>>::new();
@@ -99,7 +102,8 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
                 reasons: SmallVec::new(),
                 verdict: (None, String::new()),
             };
-            Facts { state, host, pool, tenants, retirement, shrinking, awaited, doubt }.judge(&mut candidate, clock);
+            Facts { state, host, pool, tenants, retirement, shrinking, awaited, doubt, unresolved }
+                .judge(&mut candidate, clock);
             if retirement.is_some_and(|it| it.twilight <= clock.now) || candidate.unreadable(state).is_some() {
                 roster.welcome[host] = Welcome::None;
             } else if calm::is_unsettled(claim, pool, clock) {
@@ -165,8 +169,9 @@ impl<'a> Facts<'_, 'a> {
             (Reason::Expired, self.retirement.is_some_and(|it| !clock.is_before(it.start))),
         ];
         for (reason, _) in duties.into_iter().filter(|(_, applies)| *applies) {
-            let is_static = self.pool.replicas.is_some();
-            let fixed = is_static.then(|| format!("pool {} is static, and launches no replacements", self.pool.name));
+            let is_static = self.pool.replicas.is_some() && reason == Reason::DaemonSetPending;
+            let fixed =
+                is_static.then(|| format!("pool {} is static, and is not resized for DaemonSets", self.pool.name));
             let hold = fixed.or_else(|| self.bars(candidate, reason, clock));
             match hold.or_else(|| self.would_repeat(candidate.claim, reason, clock)) {
                 Some(why) => candidate.hold(reason, why),
@@ -179,6 +184,9 @@ impl<'a> Facts<'_, 'a> {
         let name = &self.pool.name;
         if self.pool.replicas.is_some() {
             return Some(format!("pool {name} is static (it sets replicas), so it is not consolidated"));
+        }
+        if let Some(buffer) = self.unresolved {
+            return Some(format!("CapacityBuffer {} has not been sized yet, and may need its room", buffer.key));
         }
         self.pool.consolidate_after.is_none().then(|| format!("pool {name} has consolidateAfter: Never"))
     }

@@ -9,6 +9,7 @@ mod calm;
 mod candidates;
 mod consolidate;
 mod expiry;
+mod fixed;
 mod keepers;
 mod planner;
 mod protection;
@@ -21,14 +22,15 @@ use jiff::Timestamp;
 use tenon_model::{Plan, Reason};
 
 use self::planner::Planner;
+pub(crate) use self::worth::Prices;
 pub use self::worth::pool_prices;
 use crate::snapshot::Snapshot;
-use crate::{Input, provision};
+use crate::{Input, headroom, provision};
 
 /// Plans moves that are valid together and each on its own, and says why every other node stays.
 pub fn disrupt(input: Input) -> Plan {
     // A search that tried its luck anew on each pass would never let a cluster rest.
-    let input = Input { seed: 0, ..input };
+    let input = Input { cluster: &headroom::with_placeholders(input.cluster, true), seed: 0, ..input };
     let snapshot = Snapshot::new(input, |pod, machine| match machine {
         Some(machine) if !machine.is_leaving() => machine.claim.is_some() && pod.is_reschedulable(),
         _ => provision::needs_seat(input, pod, machine),
@@ -40,7 +42,10 @@ pub fn disrupt(input: Input) -> Plan {
     consolidate::remove_empty(&mut planner);
     consolidate::consolidate(&mut planner);
     replace::replace(&mut planner, &upkeep, replace::Share::All);
-    planner.finish()
+    let mut plan = planner.finish();
+    headroom::separate(&mut plan);
+    headroom::credit(input.cluster, &mut plan);
+    plan
 }
 
 /// The time, and the earliest later one that a decision has depended on.

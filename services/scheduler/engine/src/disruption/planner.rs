@@ -1,4 +1,4 @@
-//! The plan as it grows. Every move passes through [`Planner::commit`], whatever proposed it.
+//! The plan as it grows. Every move but a static pool's passes through [`Planner::commit`], whatever proposed it.
 
 use std::collections::BTreeMap;
 
@@ -141,10 +141,7 @@ impl<'s> Planner<'s> {
         let Vetted { plan, flows, quotas } = vetted.inspect_err(|_| drop(self.state.undo(mark)))?;
         self.transit.commit(&flows);
         self.state.quotas = quotas;
-        for host in &sketch.hosts {
-            self.welcome[*host] = Welcome::None;
-            self.candidates[*host].take().into_iter().for_each(|candidate| self.removed[candidate.pool] += 1);
-        }
+        sketch.hosts.iter().for_each(|host| self.retire(*host));
         for trip in &sketch.trips {
             let Berth::Host(host) = trip.to else { continue };
             if let Some(candidate) = self.candidates[host].as_mut().filter(|it| !it.reasons.is_empty()) {
@@ -154,6 +151,22 @@ impl<'s> Planner<'s> {
         }
         self.moves.push(plan);
         Ok(())
+    }
+
+    /// Adds a move whose pods are given no seats here. The caller has checked the budget.
+    pub fn commit_unseated(&mut self, host: usize, reason: Reason, launch: Option<Launch>) {
+        let removals = self.removals(&Sketch { hosts: vec![host], ..Sketch::default() });
+        self.moves.push(Move { reason, removals, launches: launch.into_iter().collect(), placements: Vec::new() });
+        self.retire(host);
+    }
+
+    pub fn launches_in(&self, pool: &str) -> usize {
+        self.moves.iter().flat_map(|it| &it.launches).filter(|launch| *launch.pool == *pool).count()
+    }
+
+    fn retire(&mut self, host: usize) {
+        self.welcome[host] = Welcome::None;
+        self.candidates[host].take().into_iter().for_each(|candidate| self.removed[candidate.pool] += 1);
     }
 
     pub fn finish(mut self) -> Plan {
@@ -314,6 +327,7 @@ impl<'s> Planner<'s> {
                 node: machine.node.map(|it| it.name.clone()),
                 claim: machine.claim.map(|it| it.name.clone()),
                 pods,
+                slots: Vec::new(),
             }
         };
         by_host.into_iter().map(placement).collect()

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use tenon_model::{Cluster, DoNotDisrupt, Kind, Pdb, Pod, PodShape, Unreadable, duration, keys};
 
 use super::Clock;
+use crate::headroom;
 use crate::interner::Interner;
 use crate::snapshot::Snapshot;
 
@@ -160,7 +161,7 @@ impl<'a> Survey<'a> {
 
     /// Why a pod's budgets or fellow replicas forbid its eviction.
     fn guard(&self, cluster: &Cluster, pod: &Pod, kin: &Kin, pool_surges: bool) -> Option<String> {
-        if !pod.is_reschedulable() {
+        if !pod.is_reschedulable() || headroom::is_placeholder(&pod.key) {
             return None;
         }
         if pod.ready && kin.workload.map(|it| self.replicas[it]).is_some_and(|it| it.ready == 1 && it.active > 1) {

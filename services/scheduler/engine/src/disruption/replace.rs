@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustc_hash::FxHasher;
 use tenon_model::{Reason, duration};
 
+use super::fixed;
 use super::planner::{Planner, Refusal};
 use super::sketch::Trial;
 use crate::explain::explain;
@@ -47,6 +48,7 @@ pub(super) fn replace(planner: &mut Planner, reasons: &[Reason], share: Share) {
 /// Replaces a pool's nodes in turn, until the plan removes `most` of them.
 fn work_through(planner: &mut Planner, pool: usize, mut queue: VecDeque<(usize, Reason)>, most: usize) {
     let (now, mut failures) = (planner.clock.now, 0);
+    let attempt = if planner.pools[pool].replicas.is_some() { fixed::replace } else { attempt };
     while let Some((host, reason)) = queue.pop_front().filter(|_| planner.removed[pool] < most) {
         let outcome = if planner.allowance(pool, reason) == 0 {
             Err(planner.over_budget(pool, reason))

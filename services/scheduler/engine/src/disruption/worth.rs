@@ -27,14 +27,14 @@ const BALANCE: f64 = 0.5;
 
 /// The present price of each kind of machine.
 #[derive(Default)]
-pub(super) struct Prices<'a>(FxHashMap<(&'a NodeClassRef, [Option<&'a String>; 3]), Option<f64>>);
+pub(crate) struct Prices<'a>(FxHashMap<(&'a NodeClassRef, Option<&'a str>, [Option<&'a String>; 3]), Option<f64>>);
 
 impl<'a> Prices<'a> {
     /// If the catalogue no longer has a claim's offering, its price at launch; failing that, zero.
     pub fn of(&mut self, input: Input, claim: &'a NodeClaim) -> f64 {
         let labels = [keys::INSTANCE_TYPE, keys::ZONE, keys::CAPACITY_TYPE].map(|key| claim.labels.get(key));
-        let listed = *self.0.entry((&claim.spec.node_class, labels)).or_insert_with(|| {
-            let kinds = &input.catalogs.get(&claim.spec.node_class)?.instance_types;
+        let listed = *self.0.entry((&claim.spec.node_class, claim.pool(), labels)).or_insert_with(|| {
+            let kinds = &input.catalog_of(claim)?.instance_types;
             let offerings = kinds.iter().find(|kind| Some(&kind.name) == labels[0])?.offerings.iter();
             let own =
                 offerings.filter(|it| [it.labels.get(keys::ZONE), it.labels.get(keys::CAPACITY_TYPE)] == labels[1..]);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
-use tenon_model::{Catalog, Cluster, Effect, Labels, Node, NodeClaim, Resources, Taint, keys};
+use tenon_model::{Cluster, Effect, Labels, Node, NodeClaim, Resources, Taint, keys};
 
 use super::Basis;
 use super::amounts::{Amounts, add};
@@ -145,7 +145,7 @@ fn promised_labels(claim: &NodeClaim) -> Labels {
 }
 
 fn observe<'a>(basis: &Basis<'a>, machine: &Machine<'a>) -> Outlook<'a> {
-    let catalog = machine.claim.and_then(|claim| basis.input.catalogs.get(&claim.spec.node_class));
+    let catalog = machine.claim.and_then(|claim| basis.input.catalog_of(claim));
     let mut labels = machine.node.map_or_else(Cow::default, |node| Cow::Borrowed(&node.labels));
     let mut allocatable = machine.node.map_or_else(Cow::<Resources>::default, |node| Cow::Borrowed(&node.allocatable));
     let reported = basis.input.cluster.csi_nodes.get(machine.name()).map(|it| &it.limits);
@@ -177,7 +177,7 @@ fn observe<'a>(basis: &Basis<'a>, machine: &Machine<'a>) -> Outlook<'a> {
 
 /// What holds for every offering that an unlaunched claim allows; `None` if the catalogue has none.
 fn foresee<'a>(basis: &Basis<'a>, claim: &'a NodeClaim) -> Option<Outlook<'a>> {
-    let catalog: &Catalog = basis.input.catalogs.get(&claim.spec.node_class)?;
+    let catalog = basis.input.catalog_of(claim)?;
     let promised = promised_labels(claim);
     let mut rules = claim.spec.requirements.clone();
     rules.iter_mut().for_each(|rule| rule.key = canonical(catalog, &rule.key).to_owned());

@@ -202,7 +202,7 @@ fn catalog_of<'a>(input: Input<'a>, pool: &NodePool) -> Result<&'a Catalog, Stri
     if let Some(backoff) = input.cluster.backoffs.get(&pool.name).filter(|backoff| input.now < backoff.until) {
         return Err(format!("is backing off until {:.0} ({})", backoff.until, backoff.message));
     }
-    let catalog = input.catalogs.get(class).map(|catalog| &**catalog);
+    let catalog = input.catalogs.get(class).map(|catalog| catalog.for_pool(Some(&pool.name)));
     catalog.ok_or_else(|| format!("uses {class}, for which no provider has given instance types"))
 }
 

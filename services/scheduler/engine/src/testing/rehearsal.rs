@@ -38,7 +38,7 @@ impl Scenario {
             self.commit(&Plan { launches: vec![launch], ..Plan::default() }, Some(pick));
             let name = self.cluster.claims.keys().find(|name| !known.contains_key(*name)).cloned();
             name.iter().for_each(|name| self.start(name));
-            placements.push(Placement { node: name.clone(), claim: name, pods });
+            placements.push(Placement { node: name.clone(), claim: name, pods, slots: vec![] });
         }
         for pod in placements.iter().flat_map(|it| &it.pods) {
             self.cluster.pods.entry(pod.key.clone()).and_modify(|pod| Arc::make_mut(pod).ready = true);

@@ -1,0 +1,117 @@
+//! CapacityBuffers. Each slot enters a solve as a placeholder pod, and is taken out of the plan's pods again.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use tenon_model::{
+    Cluster, DoNotDisrupt, Fault, Finding, Headroom, Key, Kind, Labels, Object, Operator, Plan, Pod, PodRef, PodShape,
+    Requirement, Selector, matches,
+};
+
+const LABEL: &str = "tenon.dev/placeholder";
+
+pub(crate) fn is_placeholder(key: &str) -> bool {
+    Headroom::parse_slot(key).is_some()
+}
+
+/// The claim or node that a placeholder was last planned on.
+pub(crate) fn last_seat<'a>(cluster: &'a Cluster, key: &str) -> Option<&'a Key> {
+    let (buffer, index) = Headroom::parse_slot(key)?;
+    cluster.headroom.get(buffer)?.seats.get(index)
+}
+
+/// With a pending placeholder for each slot. With `settled`, those whose seat is on a running node are bound to it.
+pub(crate) fn with_placeholders(cluster: &Cluster, settled: bool) -> Cow<'_, Cluster> {
+    let running = |seat: &Key| match cluster.claims.get(seat) {
+        Some(claim) if claim.is_leaving() || !claim.is_initialized() => None,
+        Some(claim) => cluster.nodes.get(claim.status.node_name.as_str()),
+        None => cluster.nodes.get(seat),
+    };
+    let mut scene = Cow::Borrowed(cluster);
+    for room in cluster.headroom.values() {
+        let shape = Arc::new(stand_in(room));
+        for (index, seat) in room.seats.iter().enumerate() {
+            let (key, node_name) = (room.slot(index), running(seat).filter(|_| settled).map(|node| node.name.clone()));
+            let (uid, unschedulable, shape) = (key.clone(), node_name.is_none(), shape.clone());
+            scene
+                .to_mut()
+                .insert(Object::Pod(Pod { key, uid, node_name, unschedulable, shape, ..Pod::default() }.into()));
+        }
+    }
+    scene
+}
+
+/// kube-scheduler cannot see placeholders, so no real pod's selector may count them. They spread among themselves, and
+/// keep away from each other as well as from the real replicas.
+fn stand_in(room: &Headroom) -> PodShape {
+    let mut shape = PodShape::clone(&room.shape);
+    let labels = std::mem::replace(&mut shape.labels, Labels::from([(LABEL.into(), room.buffer.to_string())]));
+    let selects_itself = |selector: &Selector| selector.as_ref().is_some_and(|it| matches(it, &labels));
+    let own = Some(vec![Requirement::new(LABEL, Operator::In, [&*room.buffer])]);
+    shape.spread.iter_mut().filter(|it| selects_itself(&it.selector)).for_each(|it| it.selector.clone_from(&own));
+    let mut apart = shape.anti_affinity.clone();
+    apart.retain(|term| selects_itself(&term.selector));
+    apart.iter_mut().for_each(|term| term.selector.clone_from(&own));
+    shape.anti_affinity.append(&mut apart);
+    PodShape { owner: None, gated: false, do_not_disrupt: DoNotDisrupt::No, released: None, ..shape }
+}
+
+/// Moves the placeholders of a plan from its pods to its slots.
+pub(crate) fn separate(plan: &mut Plan) {
+    let take =
+        |pods: &mut Vec<PodRef>| pods.extract_if(.., |pod| is_placeholder(&pod.key)).map(|pod| pod.key).collect();
+    let mut parts = vec![(&mut plan.launches, &mut plan.placements)];
+    for step in &mut plan.moves {
+        step.removals.iter_mut().for_each(|removal| removal.pods.retain(|pod| !is_placeholder(&pod.key)));
+        parts.push((&mut step.launches, &mut step.placements));
+    }
+    for (launches, placements) in parts {
+        launches.iter_mut().for_each(|launch| launch.slots = take(&mut launch.pods));
+        placements.iter_mut().for_each(|placement| placement.slots = take(&mut placement.pods));
+    }
+    plan.unschedulable.retain_mut(|group| {
+        group.pods.retain(|pod| !is_placeholder(&pod.key));
+        !group.pods.is_empty()
+    });
+}
+
+/// Whether each buffer has its room, by a plan for pending pods that still has its placeholders.
+pub(crate) fn findings(cluster: &Cluster, plan: &Plan) -> Vec<Finding> {
+    let is_booting = |name: &Key| cluster.claims.get(name).is_some_and(|claim| !claim.is_initialized());
+    let booting = plan.placements.iter().filter(|it| it.claim.as_ref().is_some_and(is_booting)).map(|it| &it.pods);
+    let waiting = booting.chain(plan.launches.iter().map(|it| &it.pods)).map(|pods| (pods, None));
+    let mut short = BTreeMap::<_, (usize, Option<&String>)>::new();
+    for (pods, why) in waiting.chain(plan.unschedulable.iter().map(|group| (&group.pods, Some(&group.reason)))) {
+        for (buffer, _) in pods.iter().filter_map(|pod| Headroom::parse_slot(&pod.key)) {
+            let entry = short.entry(buffer).or_default();
+            *entry = (entry.0 + 1, why);
+        }
+    }
+    let finding = |room: &Arc<Headroom>| {
+        let fault = short.get(&*room.buffer).map(|(count, why)| {
+            let why = why.map_or("Nodes are on their way".into(), |why| format!("No node can be launched: {why}"));
+            Fault::new(
+                "RequiresNewCapacity",
+                format!("Room is lacking for {count} of {} pods. {why}", room.seats.len()),
+            )
+        });
+        Finding { kind: Kind::Buffer, key: room.buffer.clone(), generation: room.generation, fault }
+    };
+    cluster.headroom.values().map(finding).collect()
+}
+
+/// Adds to the reason for keeping a node whose room it holds.
+pub(crate) fn credit(cluster: &Cluster, plan: &mut Plan) {
+    let mut held = BTreeMap::<_, BTreeSet<_>>::new();
+    for room in cluster.headroom.values() {
+        room.seats.iter().for_each(|seat| drop(held.entry(seat).or_default().insert(&*room.buffer)));
+    }
+    for kept in plan.kept.iter_mut().filter(|kept| kept.wanted.is_none()) {
+        if let Some(buffers) = held.remove(&kept.claim) {
+            let buffers = buffers.into_iter().collect::<Vec<_>>().join(" and ");
+            kept.message =
+                format!("it holds room for CapacityBuffer {buffers}, which counts as pods: {}", kept.message);
+        }
+    }
+}
