@@ -25,6 +25,14 @@ steering: true
 # Let tenon.dev/surge start a pod's successor before evicting it. This takes the right to patch pods.
 surge: false
 
+# Karpenter's. CapacityBuffer and NodeOverlay each need their CRD, and add the rights to it.
+featureGates:
+  CapacityBuffer: false
+  NodeOverlay: false
+  NodeRepair: false
+  SpotToSpotConsolidation: false
+  StaticCapacity: false
+
 tls:
   # selfIssued: tenon-certificates issues and renews the certificates.
   # certManager: cert-manager does, from an authority of Tenon's own or from issuerRef.

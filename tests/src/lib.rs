@@ -1,5 +1,6 @@
 //! The harness for tests that cross services: a real control plane, and Tenon's services as separate processes.
 
+pub mod bystander;
 pub mod kubelets;
 pub mod objects;
 pub mod provider_proxy;

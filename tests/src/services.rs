@@ -33,7 +33,7 @@ pub enum Role {
 pub struct Cloud {
     pub name: &'static str,
     pub program: PathBuf,
-    /// The harness adds `--listen`, `--metrics-listen` and `--log-format`.
+    /// The harness adds `--listen`.
     pub args: Vec<String>,
     /// It gets these and [`Setup::env`], and nothing of the test's own environment.
     pub env: Vec<(&'static str, String)>,
@@ -142,7 +142,7 @@ impl Services {
             }
         };
         self.introduce(replica.role, &mut command);
-        command.args(["--listen", &replica.address, "--metrics-listen", &replica.metrics, "--log-format", "text"]);
+        command.args(["--listen", &replica.address]).env("METRICS_LISTEN", &replica.metrics).env("LOG_FORMAT", "text");
         command.envs(self.setup.env.iter().cloned());
         command.envs(cloud.iter().flat_map(|cloud| cloud.env.iter().cloned()));
         command
@@ -240,6 +240,21 @@ impl Services {
             instances.extend(part.instances);
         }
         instances
+    }
+
+    /// Fails the test unless a provider's replicas pass `tenon conformance` together. Returns what that printed.
+    pub async fn conformance(&self, provider: Role, class: Option<Value>) -> String {
+        let mut command = tokio::process::Command::new(self.setup.program);
+        command.env_clear().args(["conformance", &self.addresses(provider).join(","), "--yes", "--patience", "4m"]);
+        if let Some(class) = class {
+            let file = self.dir.join("conformance-class.json");
+            std::fs::write(&file, class.to_string()).unwrap();
+            command.arg("--node-class").arg(file);
+        }
+        let output = command.output().await.unwrap();
+        let [said, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        assert!(output.status.success(), "{said}{errors}\n{}", self.logs());
+        said.into_owned()
     }
 
     pub fn logs(&self) -> String {

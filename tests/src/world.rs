@@ -24,7 +24,7 @@ use crate::{Cloud, Json, Services, View, objects};
 pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Each kind that tests name: its group, its version and whether it is namespaced.
-const KINDS: [(&str, &str, &str, bool); 17] = [
+const KINDS: [(&str, &str, &str, bool); 20] = [
     ("Node", "", "v1", false),
     ("Pod", "", "v1", true),
     ("Event", "", "v1", true),
@@ -32,6 +32,9 @@ const KINDS: [(&str, &str, &str, bool); 17] = [
     ("NodePool", "karpenter.sh", "v1", false),
     ("EndpointSlice", "discovery.k8s.io", "v1", true),
     ("KWOKNodeClass", "karpenter.kwok.sh", "v1alpha1", false),
+    ("NodeOverlay", "karpenter.sh", "v1alpha1", false),
+    ("CapacityBuffer", "autoscaling.x-k8s.io", "v1beta1", true),
+    ("PodTemplate", "", "v1", true),
     ("Deployment", "apps", "v1", true),
     ("DaemonSet", "apps", "v1", true),
     ("StatefulSet", "apps", "v1", true),
@@ -44,7 +47,7 @@ const KINDS: [(&str, &str, &str, bool); 17] = [
     ("CustomResourceDefinition", "apiextensions.k8s.io", "v1", false),
 ];
 /// The first of [`KINDS`] are in the view.
-const WATCHED: usize = 7;
+const WATCHED: usize = 9;
 
 #[derive(Clone)]
 pub struct Setup {
@@ -83,6 +86,15 @@ impl Setup {
             control_plane: Options::default(),
             chart: Chart::from_environment(),
         }
+    }
+
+    /// With a feature gate on, also in the chart if there is one.
+    pub fn with_gate(mut self, gate: &str) -> Self {
+        match &mut self.chart {
+            Some(chart) => chart.values["featureGates"] = json!({gate: true}),
+            None => self.env.push(("FEATURE_GATES", format!("{gate}=true"))),
+        }
+        self
     }
 
     /// Starts the control plane and the services.
@@ -251,6 +263,15 @@ impl World {
             }
         };
         assert!(timeout(PATIENCE, waiting).await.is_ok(), "waited in vain until {what}\n{}", self.report());
+    }
+
+    /// As [`Self::until`], for a condition outside Kubernetes.
+    pub async fn eventually(&self, what: &str, mut condition: impl AsyncFnMut() -> bool) {
+        let end = Instant::now() + PATIENCE;
+        while !condition().await {
+            assert!(Instant::now() < end, "waited in vain until {what}\n{}", self.report());
+            sleep(Duration::from_millis(200)).await;
+        }
     }
 
     /// Fails the test if a condition stops holding within `period`. For what must not happen.

@@ -122,3 +122,12 @@ spec:
 {{- include "tenon.service" $service }}
 {{- include "tenon.nodeClassRights" . }}
 {{- end }}
+
+{{/* Puts the feature gates that are on into a service's variables: root, env. */}}
+{{- define "tenon.setGates" -}}
+{{- $on := list }}
+{{- range $name, $isOn := .root.Values.featureGates }}
+{{- if $isOn }}{{ $on = append $on (printf "%s=true" $name) }}{{ end }}
+{{- end }}
+{{- if $on }}{{ $_ := set .env "FEATURE_GATES" (join "," $on) }}{{ end }}
+{{- end }}

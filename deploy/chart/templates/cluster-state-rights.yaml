@@ -9,6 +9,14 @@
 # What a new machine is told about the cluster.
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
 - {apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get]}
+{{- if .Values.featureGates.NodeOverlay }}
+- {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [get, list, watch]}
+{{- end }}
+{{- if .Values.featureGates.CapacityBuffer }}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [get, list, watch]}
+- {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+{{- end }}
 {{- end }}
 
 {{- define "tenon.clusterState.write" }}
@@ -20,6 +28,12 @@
 - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
 # For the end of a node's terminationGracePeriod.
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
+{{- if .Values.featureGates.NodeOverlay }}
+- {apiGroups: [karpenter.sh], resources: [nodeoverlays/status], verbs: [patch]}
+{{- end }}
+{{- if .Values.featureGates.CapacityBuffer }}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [patch]}
+{{- end }}
 {{- if .Values.steering }}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- end }}

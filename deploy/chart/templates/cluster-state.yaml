@@ -2,6 +2,7 @@
 {{- $env := dict "PROVIDERS" (include "tenon.providers" .) "STEERING" .Values.steering }}
 {{- $_ := set $env "LEADER_ELECTION_NAME" .Values.lease.name }}
 {{- $_ := set $env "LEADER_ELECTION_NAMESPACE" .Values.lease.namespace }}
+{{- include "tenon.setGates" (dict "root" . "env" $env) }}
 {{- if .Values.shadow }}
 {{- /* With no Lease, each replica would report on its own. */}}
 {{- $_ := set $values "replicas" 1 }}

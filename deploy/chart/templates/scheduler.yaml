@@ -1,4 +1,5 @@
 {{- $env := dict "CLUSTER_STATE" (include "tenon.address" "tenon-cluster-state") "PROVIDERS" (include "tenon.providers" .) }}
+{{- include "tenon.setGates" (dict "root" . "env" $env) }}
 {{- $service := dict "root" . "name" "scheduler" "values" .Values.scheduler "port" 7401 "identity" "scheduler" "callers" (list "reader") "isolated" true "env" $env }}
 {{- include "tenon.service" $service }}
 

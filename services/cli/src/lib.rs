@@ -1,6 +1,7 @@
 //! The `tenon` command, and the local control plane that it shares with the tests.
 
 mod catalog;
+mod conformance;
 pub mod control_plane;
 mod convert;
 mod crds;
@@ -39,6 +40,8 @@ enum Command {
     Snapshot(snapshot::Args),
     /// Print v1beta1 pools and node classes as v1
     Convert(convert::Args),
+    /// Test a provider against the contract; needs no cluster, and asks before it launches machines
+    Conformance(conformance::Args),
     /// Run one service
     #[command(subcommand)]
     Serve(serve::Service),
@@ -65,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Top(args) => block_on(inspect::top::run(args)),
         Command::Snapshot(args) => block_on(snapshot::run(args)),
         Command::Convert(args) => convert::run(&args),
+        Command::Conformance(args) => block_on(conformance::run(args)),
         Command::Serve(service) => serve::run(service),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };

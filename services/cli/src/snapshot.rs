@@ -62,8 +62,7 @@ async fn list(client: &Client, kind: &KnownKind, documents: &mut Vec<Document>) 
     let mut params = ListParams::default().limit(PAGE_SIZE);
     loop {
         let page = match api.list(&params).await {
-            // A cluster that has never had an autoscaler lacks these CRDs.
-            Err(kube::Error::Api(status)) if status.code == 404 && kind.group == "karpenter.sh" => return Ok(()),
+            Err(kube::Error::Api(status)) if status.code == 404 && kind.is_custom() => return Ok(()),
             page => page?,
         };
         for object in page.items {

@@ -13,8 +13,10 @@ mod slim;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tenon_k8s::client::KubeArgs;
+use tenon_model::{RepairPolicy, Status};
 use tenon_proto::provider::v1::provider_service_server::ProviderServiceServer;
 use tenon_rpc::{MAX_MESSAGE_BYTES, Service, ServiceArgs};
 use tokio_util::task::AbortOnDropHandle;
@@ -45,6 +47,12 @@ pub struct Args {
 }
 
 /// Serves until SIGTERM or SIGINT.
+/// Ten minutes of `Ready` False or Unknown.
+pub fn repair_policies() -> Vec<RepairPolicy> {
+    let policy = |status| RepairPolicy { condition: "Ready".into(), status, toleration: Duration::from_secs(600) };
+    vec![policy(Status::False), policy(Status::Unknown)]
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let service = Service::start("tenon-provider-kwok", DEFAULT_PORT, &args.service)?;
     let catalog = args.instance_types.as_deref().map_or_else(|| Ok(catalog::default()), catalog::load)?;

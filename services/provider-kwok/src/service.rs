@@ -20,7 +20,6 @@ use crate::cloud::{Cloud, Order, api_failure};
 use crate::kubelet::{Interruption, Kubelets};
 use crate::machine::{self, Machine, PROVIDER_ID_PREFIX};
 
-const REPAIR_AFTER: Duration = Duration::from_secs(600);
 /// Faults are annotations, and changing one does not change the class's generation.
 const RECHECK_CLASS_AFTER: Duration = Duration::from_secs(5);
 const EVENT_POLL: Duration = Duration::from_millis(250);
@@ -78,11 +77,6 @@ impl Provider {
 #[tonic::async_trait]
 impl ProviderService for Provider {
     async fn handshake(&self, _: Request<pb::HandshakeRequest>) -> Reply<pb::HandshakeResponse> {
-        let not_ready = |status: &str| pb::RepairPolicy {
-            condition_type: "Ready".into(),
-            condition_status: status.into(),
-            toleration: REPAIR_AFTER.to_wire(),
-        };
         let prices = (!self.reserved.is_empty()).then_some(Capability::Prices);
         Ok(Response::new(pb::HandshakeResponse {
             name: "kwok".into(),
@@ -96,7 +90,7 @@ impl ProviderService for Provider {
             }],
             well_known_labels: self.cloud.catalog().well_known_labels.clone(),
             label_aliases: self.cloud.catalog().label_aliases.clone(),
-            repair_policies: vec![not_ready("False"), not_ready("Unknown")],
+            repair_policies: crate::repair_policies().to_wire(),
             capabilities: [Capability::Drift, Capability::Events, Capability::PreviewNodeClass]
                 .into_iter()
                 .chain(prices)

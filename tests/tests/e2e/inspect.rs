@@ -8,14 +8,12 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tenon_tests::objects::*;
 use tenon_tests::proxy::Fate;
-use tenon_tests::{Json, Setup, World};
+use tenon_tests::{Json, PATIENCE, Setup, World};
 use tokio::net::TcpListener;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
 use crate::setup;
-
-const PATIENCE: Duration = Duration::from_secs(240);
 
 async fn tenon(world: &World, line: &str) -> Output {
     let mut command = Command::new(setup().program);

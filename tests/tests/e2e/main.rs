@@ -5,6 +5,7 @@ mod consolidation;
 mod crds;
 mod deploy;
 mod failures;
+mod features;
 mod inspect;
 mod monitoring;
 mod provider;
@@ -14,6 +15,7 @@ mod stuck;
 mod takeover;
 mod termination;
 mod tracing;
+mod vendor;
 
 fn setup() -> tenon_tests::Setup {
     tenon_tests::Setup::new(env!("CARGO_BIN_EXE_tenon-under-test"))

@@ -210,22 +210,19 @@ async fn nodes_that_boot_behind_a_taint_are_held_until_their_pods_are_steered() 
     world
         .until("all run", |view| ["five", "two", "one"].iter().all(|app| view.ready(app) == 6) && view.is_steady())
         .await;
-    // kube-scheduler may drop any one hint, so the number of nodes is for the benchmarks to judge.
-    world.check("a pod was hinted to a held node, and bound there after its release", |view| {
-        view.all("Pod").iter().any(|pod| {
-            let node = pod.node_name();
+    // kube-scheduler may drop any hint, so where the pods land is for the benchmarks to judge.
+    world.check("a node was held, had a pod hinted to it, and was then released", |view| {
+        view.nodes().into_iter().map(Json::name).any(|node| {
             let is_held = |it: &Change| !it.object.annotation(keys::STEERING_HOLD).is_empty();
             let steps = [
                 view.first("Node", |it| {
                     it.object.name() == node && is_held(it) && it.object.has_taint("example.com/booting")
                 }),
-                view.first("Pod", |it| {
-                    it.object.name() == pod.name() && it.object["status"]["nominatedNodeName"] == node
-                }),
+                view.first("Pod", |it| it.object["status"]["nominatedNodeName"] == node),
                 view.first("Node", |it| {
                     it.object.name() == node && !is_held(it) && !it.object.has_taint("example.com/booting")
                 }),
-                view.first("Pod", |it| it.object.name() == pod.name() && it.object.node_name() == node),
+                view.first("Pod", |it| it.object.node_name() == node),
             ];
             steps[0].is_some() && steps.is_sorted()
         })

@@ -19,8 +19,7 @@ use serde_json::{Value, json};
 use self::credentials::{ADMIN, AUTOSCALER, Credentials};
 pub use self::programs::{Programs, cache_dir, on_path};
 use self::scratch::Scratch;
-pub use crate::crds::install_missing_crds;
-pub use crate::ports::free_port;
+use crate::free_port;
 use crate::process::Process;
 
 const START_TIMEOUT: Duration = Duration::from_secs(180);

@@ -60,6 +60,7 @@ DaemonSet:
   metadata: *metadata
   spec:
     template: &template {metadata: *metadata, spec: *pod}
+PodTemplate: {metadata: *metadata, template: *template}
 Deployment: &replicated
   metadata: *metadata
   spec: {replicas: all, template: *template}
@@ -80,7 +81,7 @@ Job:
 Node:
   metadata: *metadata
   spec: {providerID: all, taints: all, unschedulable: flag}
-  status: {capacity: all, allocatable: all, conditions: *conditions}
+  status: {capacity: all, allocatable: all, conditions: {type: all, status: all, reason: all, lastTransitionTime: all}}
 NodePool:
   metadata: *metadata
   spec:
@@ -100,6 +101,8 @@ NodeClaim:
     allocatable: all
     lastPodEventTime: all
     conditions: {type: all, status: all, reason: all, lastTransitionTime: all, observedGeneration: all}
+NodeOverlay: {metadata: *metadata, spec: all}
+CapacityBuffer: {metadata: *metadata, spec: all}
 
 PersistentVolumeClaim:
   metadata: *metadata

@@ -14,14 +14,17 @@ const fn kind(group: &'static str, version: &'static str, kind: &'static str) ->
 
 /// What a plan reads and a snapshot saves. Each has an entry in `fields.yaml`. Nodes come before pods, so that a
 /// snapshot never shows a node as emptier than it was.
-pub(crate) const PLANNED: [KnownKind; 19] = [
+pub(crate) const PLANNED: [KnownKind; 22] = [
     kind("karpenter.sh", "v1", "NodePool"),
     kind("karpenter.sh", "v1", "NodeClaim"),
+    kind("karpenter.sh", "v1alpha1", "NodeOverlay"),
+    kind("autoscaling.x-k8s.io", "v1beta1", "CapacityBuffer"),
     kind("", "v1", "Node"),
     kind("", "v1", "Namespace"),
     kind("", "v1", "LimitRange"),
     kind("", "v1", "PersistentVolume"),
     kind("", "v1", "PersistentVolumeClaim"),
+    kind("", "v1", "PodTemplate"),
     kind("", "v1", "ReplicationController"),
     kind("apps", "v1", "DaemonSet"),
     kind("apps", "v1", "Deployment"),
@@ -44,6 +47,11 @@ pub(crate) const NODE_CLASSES: [KnownKind; 3] = [KWOK_CLASS, EC2_CLASS, AKS_CLAS
 impl KnownKind {
     pub(crate) fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.into() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    /// A cluster that has never had an autoscaler lacks these.
+    pub(crate) fn is_custom(&self) -> bool {
+        ["karpenter.sh", "autoscaling.x-k8s.io"].contains(&self.group)
     }
 
     /// In any version. Other projects have a NodePool or a Job too, in groups of their own.

@@ -8,14 +8,14 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, Pod};
 use k8s_openapi::api::storage::v1::CSINode;
 use tenon_k8s::compact::Compact;
-use tenon_k8s::crds::{NodeClaim, NodePool};
+use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
 use tenon_model::{self as model, Catalog, Cluster, Object};
 
 use super::admission::Admission;
 use super::budgets::Budgets;
-use super::nodes;
 use super::volumes::Volumes;
 use super::workloads::Workloads;
+use super::{features, nodes};
 use crate::manifest::kinds::{NODE_CLASSES, PLANNED};
 use crate::manifest::{Document, Notes, fields, template};
 use crate::text::{count, nearest};
@@ -48,6 +48,7 @@ pub(super) fn cluster(mut documents: Vec<Document>, catalog: &Catalog, notes: &m
     }
 
     let Inventory { mut cluster, admission, volumes, workloads, budgets } = inventory;
+    features::size_buffers(&mut cluster, &workloads, notes);
     workloads.expand(&mut cluster, &admission, &volumes, notes)?;
     nodes::add_missing_claims(&mut cluster, notes);
     budgets.settle(&mut cluster);
@@ -92,13 +93,16 @@ impl Inventory {
         ensure!(!document.name().is_empty(), "metadata.name: is missing, or is not text");
         template::ensure_rendered(&document.value)?;
         // The typed readers insist on their own version, and older ones differ in nothing that is read here.
-        if let Some(("karpenter.sh", version)) = document.api_version() {
+        if let ("NodePool" | "NodeClaim", Some((_, version))) = (document.kind(), document.api_version()) {
             ensure!(version == "v1", "apiVersion: {version} is neither v1 nor v1beta1");
         } else if let Some(fields) = document.value.as_object_mut() {
             fields.remove("apiVersion");
         }
         let object = match document.kind() {
-            "NodePool" => pool(&document, notes)?,
+            "NodePool" => setting::<NodePool>(&document, notes)?,
+            "NodeOverlay" => setting::<NodeOverlay>(&document, notes)?,
+            "CapacityBuffer" => setting::<CapacityBuffer>(&document, notes)?,
+            "PodTemplate" => return self.workloads.add_template(&document, notes),
             "NodeClaim" => claim(&document, notes)?,
             "Node" => nodes::read(&document, catalog, notes)?,
             "Namespace" => document.decode::<Namespace>(notes)?.compact()?,
@@ -162,13 +166,19 @@ pub(super) fn namespace(stated: &Option<String>) -> &str {
     stated.as_deref().filter(|name| !name.is_empty()).unwrap_or("default")
 }
 
-/// A faulty pool in a file is the user's to mend. One that a cluster holds is a fact, and launches nothing.
-fn pool(document: &Document, notes: &mut Notes) -> anyhow::Result<Object> {
-    let object = document.decode::<NodePool>(notes)?.compact()?;
-    if let Object::NodePool(pool) = &object
-        && let Some(fault) = &pool.invalid
-    {
+/// A faulty one in a file is the user's to mend. One that a cluster holds is a fact, and has no effect.
+fn setting<K: Compact>(document: &Document, notes: &mut Notes) -> anyhow::Result<Object> {
+    let object = document.decode::<K>(notes)?.compact()?;
+    let fault = match &object {
+        Object::NodePool(pool) => pool.invalid.as_ref(),
+        Object::NodeOverlay(overlay) => overlay.invalid.as_ref(),
+        Object::Buffer(buffer) => buffer.invalid.as_ref(),
+        _ => None,
+    };
+    if let Some(fault) = fault {
         ensure!(document.is_stored(), "{fault}");
+    }
+    if let (Some(fault), Object::NodePool(_)) = (fault, &object) {
         notes.add(format!("{}: it launches nothing: {fault}", document.label()));
     }
     Ok(object)

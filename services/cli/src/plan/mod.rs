@@ -5,6 +5,7 @@
 
 mod admission;
 mod budgets;
+mod features;
 mod inventory;
 mod nodes;
 mod pools;
@@ -19,6 +20,8 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use jiff::Timestamp;
+use tenon_compat::{FeatureGates, Gate};
+use tenon_engine::Options;
 
 use self::report::Report;
 use crate::manifest::{self, Document, Notes, schema, upgrade};
@@ -37,6 +40,10 @@ pub(crate) struct Args {
     /// Plan for this cluster as if the files were applied to it; nothing is changed
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+
+    /// As the services take them. Static pools, NodeOverlays and CapacityBuffers count unless they are turned off here
+    #[arg(long, env = "FEATURE_GATES", value_name = "NAME=BOOL,...", default_value = "", hide_default_value = true)]
+    feature_gates: FeatureGates,
 
     /// How to print the plan
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
@@ -60,8 +67,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     documents.extend(from_files);
 
     let mut cluster = inventory::cluster(documents, &catalog, &mut notes).map_err(BadInput::new)?;
+    let (gates, now) = (&args.feature_gates, taken.unwrap_or_else(Timestamp::now));
+    features::apply_gates(&mut cluster, gates, &mut notes);
     let catalogs = pools::connect(&mut cluster, &catalog, &mut notes);
-    let solution = solve::solve(&cluster, &catalogs, taken.unwrap_or_else(Timestamp::now));
+    let unhealthy = features::repair(&mut cluster, gates, now, &mut notes);
+    let options = Options { spot_to_spot: gates.is_on(Gate::SpotToSpotConsolidation), ..Options::default() };
+    let solution = solve::solve(&cluster, catalogs, unhealthy, now, options);
     let report = Report::new(&cluster, &catalog, &solution, &mut notes);
     notes.tell();
     text::print(&match args.output {

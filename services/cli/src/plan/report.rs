@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
-use tenon_model::{CPU, Catalog, Cluster, Labels, MEMORY, NodeClaim, PodRef};
+use tenon_model::{CPU, Catalog, Catalogs, Cluster, Kind, Labels, MEMORY, NodeClaim, PodRef};
 
 use super::solve::Solution;
 use crate::catalog;
@@ -32,6 +32,8 @@ pub(super) struct Launch<'a> {
     pub(super) capacity_type: &'a str,
     pub(super) price_per_hour: f64,
     pub(super) pods: Vec<&'a str>,
+    /// For how many pods of CapacityBuffers it has room.
+    pub(super) headroom: usize,
     /// The shares of its allocatable CPU and memory that are requested.
     #[serde(skip)]
     pub(super) fill: [f64; 2],
@@ -76,7 +78,7 @@ pub(super) struct Prices {
 impl<'a> Report<'a> {
     pub(super) fn new(cluster: &'a Cluster, catalog: &Catalog, solution: &'a Solution, notes: &mut Notes) -> Self {
         let plan = &solution.plan;
-        let prices = prices(cluster, catalog, notes);
+        let prices = prices(cluster, catalog, &solution.catalogs, notes);
         let types: HashMap<_, _> = catalog.instance_types.iter().map(|own| (own.name.as_str(), own)).collect();
 
         let launches = plan.launches.iter().chain(plan.moves.iter().flat_map(|step| &step.launches));
@@ -91,6 +93,7 @@ impl<'a> Report<'a> {
                     capacity_type: &launch.expected.capacity_type,
                     price_per_hour: launch.expected.price,
                     pods: names(&launch.pods),
+                    headroom: launch.slots.len(),
                     fill: [CPU, MEMORY]
                         .map(|resource| launch.requests.get(resource) as f64 / room(resource).max(1) as f64),
                 }
@@ -98,21 +101,13 @@ impl<'a> Report<'a> {
             .collect();
 
         let mut placed = BTreeMap::<&str, Vec<_>>::new();
-        for placement in plan.placements.iter().chain(plan.moves.iter().flat_map(|step| &step.placements)) {
+        let placements = plan.placements.iter().chain(plan.moves.iter().flat_map(|step| &step.placements));
+        for placement in placements.filter(|placement| !placement.pods.is_empty()) {
             let node = placement.node.as_deref().or(placement.claim.as_deref()).unwrap_or_default();
             placed.entry(node).or_default().extend(names(&placement.pods));
         }
 
-        let removals =
-            plan.moves.iter().flat_map(|step| step.removals.iter().map(move |removal| (step.reason, removal)));
-        let remove: Vec<_> = removals
-            .map(|(reason, removal)| Remove {
-                node: &removal.node,
-                reason: reason.to_string(),
-                price_per_hour: prices.get(&*removal.node).copied().unwrap_or(0.0),
-                pods: names(&removal.pods),
-            })
-            .collect();
+        let remove = removals(cluster, solution, &prices);
 
         let keep = plan.kept.iter().map(|kept| {
             let node = cluster.claims.get(&kept.claim).map(|claim| claim.status.node_name.as_str());
@@ -124,6 +119,7 @@ impl<'a> Report<'a> {
         if gated > 0 {
             notes.add(format!("left out {} with scheduling gates", count(gated, "pod")));
         }
+        note_findings(solution, notes);
         let before: f64 = prices.values().sum();
         let added: f64 = launch.iter().map(|launch| launch.price_per_hour).sum();
         let saved: f64 = remove.iter().map(|remove| remove.price_per_hour).sum();
@@ -142,6 +138,39 @@ impl<'a> Report<'a> {
     }
 }
 
+fn removals<'a>(cluster: &'a Cluster, solution: &'a Solution, prices: &BTreeMap<&str, f64>) -> Vec<Remove<'a>> {
+    let remove = |node: &'a str, reason: String, pods| Remove {
+        node,
+        reason,
+        price_per_hour: prices.get(node).copied().unwrap_or(0.0),
+        pods,
+    };
+    let plan = &solution.plan;
+    let moved = plan.moves.iter().flat_map(|step| step.removals.iter().map(|it| (step.reason.to_string(), it)));
+    let planned = moved.chain(plan.surplus.iter().map(|it| ("ScaledDown".into(), it)));
+    let planned = planned
+        .map(|(reason, it)| remove(if it.node.is_empty() { &it.claim } else { &it.node }, reason, names(&it.pods)));
+    let repaired = solution.unhealthy.iter().filter_map(|name| cluster.claims.get(name)).map(|claim| {
+        let node = claim.status.node_name.as_str();
+        let pods = cluster.pods.values().filter(|pod| pod.node_name.as_deref() == Some(node) && pod.is_reschedulable());
+        remove(node, "Unhealthy".into(), pods.map(|pod| &*pod.key).collect())
+    });
+    planned.chain(repaired).collect()
+}
+
+fn note_findings(solution: &Solution, notes: &mut Notes) {
+    for finding in &solution.plan.findings {
+        let Some(message) = finding.fault.as_ref().map(|fault| &fault.message) else { continue };
+        match finding.kind {
+            Kind::NodeOverlay => notes.add(format!("NodeOverlay {}: it is not applied: {message}", finding.key)),
+            Kind::NodePool => notes.add(format!("NodePool {}: it stays short of its replicas: {message}", finding.key)),
+            // The plan itself shows the nodes that a buffer waits for.
+            _ if message.contains("No node can") => notes.add(format!("CapacityBuffer {}: {message}", finding.key)),
+            _ => {}
+        }
+    }
+}
+
 fn names(pods: &[PodRef]) -> Vec<&str> {
     pods.iter().map(|pod| &*pod.key).collect()
 }
@@ -153,7 +182,12 @@ fn rounded(dollars: f64) -> f64 {
 
 /// What each node costs, by its name or, until it has joined, its claim's. The catalogue goes before the price that
 /// was recorded at launch, so that both sides of the comparison come from one list.
-fn prices<'a>(cluster: &'a Cluster, catalog: &Catalog, notes: &mut Notes) -> BTreeMap<&'a str, f64> {
+fn prices<'a>(
+    cluster: &'a Cluster,
+    catalog: &Catalog,
+    overlaid: &Catalogs,
+    notes: &mut Notes,
+) -> BTreeMap<&'a str, f64> {
     let mut machines: BTreeMap<&str, (&Labels, Option<&NodeClaim>)> =
         cluster.nodes.values().map(|node| (&*node.name, (&node.labels, None))).collect();
     let joined = cluster.nodes_by_provider_id();
@@ -164,7 +198,8 @@ fn prices<'a>(cluster: &'a Cluster, catalog: &Catalog, notes: &mut Notes) -> BTr
     }
     let prices: BTreeMap<_, _> = (machines.iter())
         .filter_map(|(name, (labels, claim))| {
-            Some((*name, catalog::price(catalog, labels).or_else(|| (*claim)?.price())?))
+            let own = claim.and_then(|claim| Some(overlaid.get(&claim.spec.node_class)?.for_pool(claim.pool())));
+            Some((*name, catalog::price(own.unwrap_or(catalog), labels).or_else(|| (*claim)?.price())?))
         })
         .collect();
     if prices.len() < machines.len() {

@@ -74,7 +74,10 @@ fn launches(report: &Report) -> Option<String> {
         ]
     });
     let pods = report.launch.iter().map(|launch| launch.pods.len()).sum();
-    let title = format!("Launch {} for {}", count(report.launch.len(), "node"), count(pods, "pod"));
+    let mut title = format!("Launch {} for {}", count(report.launch.len(), "node"), count(pods, "pod"));
+    if let headroom @ 1.. = report.launch.iter().map(|launch| launch.headroom).sum::<usize>() {
+        title += &format!(", and as headroom for {headroom} more");
+    }
     section(title, ["POOL", "TYPE", "ZONE", "CAPACITY", "NODES", "PODS", "CPU", "MEMORY", "$/HOUR"], 5, rows.collect())
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use k8s_openapi::api::apps::v1::StatefulSetOrdinals;
 use k8s_openapi::api::batch::v1::JobStatus;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodSpec, PodTemplateSpec};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodSpec, PodTemplate, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use tenon_k8s::compact::pod_shape;
@@ -60,21 +60,41 @@ struct Workload {
 }
 
 #[derive(Default)]
-pub(super) struct Workloads(BTreeMap<Id, Workload>);
+pub(super) struct Workloads {
+    all: BTreeMap<Id, Workload>,
+    templates: BTreeMap<Id, PodShape>,
+}
 
 impl Workloads {
+    pub(super) fn add_template(&mut self, document: &Document, notes: &mut Notes) -> anyhow::Result<()> {
+        let PodTemplate { metadata, template } = document.decode(notes)?;
+        let PodTemplateSpec { metadata: of_pods, spec } = template.unwrap_or_default();
+        let namespace = namespace(&metadata.namespace).to_owned();
+        let shape = pod_shape(&namespace, &of_pods.unwrap_or_default(), &spec.unwrap_or_default());
+        let id = Id { namespace, name: document.name().into(), kind: document.kind().into() };
+        self.templates.insert(id, shape.map_err(|fault| fault.under("template"))?);
+        Ok(())
+    }
+
+    /// The pods that a workload or a PodTemplate describes, and how many it asks for.
+    pub(super) fn described_by(&self, namespace: &str, source: &Owner) -> Option<(&PodShape, u32)> {
+        let id = Id { namespace: namespace.into(), name: source.name.clone(), kind: source.kind.clone() };
+        let of_workload = self.all.get(&id).map(|it| (&it.shape, it.manifest.spec.replicas.unwrap_or(1)));
+        of_workload.or_else(|| Some((self.templates.get(&id)?, 0)))
+    }
+
     pub(super) fn add(&mut self, document: &Document, notes: &mut Notes) -> anyhow::Result<()> {
         let mut manifest: Manifest = document.decode(notes)?;
         let namespace = namespace(&manifest.metadata.namespace).to_owned();
         let id = Id { namespace, name: document.name().into(), kind: document.kind().into() };
         let shape = shape(&id, &manifest.spec.template, pod_spec(&manifest)?)?;
-        let was = self.0.remove(&id).map(|old| {
+        let was = self.all.remove(&id).map(|old| {
             // Where a manifest leaves the replicas to an autoscaler, applying it does not change them.
             manifest.spec.replicas = manifest.spec.replicas.or(old.manifest.spec.replicas);
             let replicas = old.replicas(&id);
             old.was.unwrap_or((replicas, old.shape))
         });
-        self.0.insert(id, Workload { label: document.label(), manifest, shape, was });
+        self.all.insert(id, Workload { label: document.label(), manifest, shape, was });
         Ok(())
     }
 
@@ -86,7 +106,7 @@ impl Workloads {
         notes: &mut Notes,
     ) -> anyhow::Result<()> {
         let mut owned = self.pods_by_workload(cluster);
-        let mut order: Vec<_> = self.0.iter().filter(|(id, _)| self.deployment_of(id).is_none()).collect();
+        let mut order: Vec<_> = self.all.iter().filter(|(id, _)| self.deployment_of(id).is_none()).collect();
         // A StatefulSet's pods must have their names, which its volume claims repeat. Any other's can make way.
         order.sort_by_key(|(id, _)| id.kind != "StatefulSet");
         for (id, workload) in order {
@@ -103,7 +123,7 @@ impl Workloads {
 
     /// The Deployment in the input that a ReplicaSet belongs to, whether or not the ReplicaSet is there too.
     fn deployment_of(&self, set: &Id) -> Option<Id> {
-        let name = match self.0.get(set) {
+        let name = match self.all.get(set) {
             _ if set.kind != "ReplicaSet" => return None,
             Some(Workload {
                 manifest: Manifest { metadata: ObjectMeta { owner_references: Some(owners), .. }, .. },
@@ -113,7 +133,7 @@ impl Workloads {
             _ => set.name.rsplit_once('-').map_or(set.name.as_str(), |(name, _hash)| name),
         };
         let id = Id { namespace: set.namespace.clone(), name: name.to_owned(), kind: "Deployment".into() };
-        self.0.contains_key(&id).then_some(id)
+        self.all.contains_key(&id).then_some(id)
     }
 
     fn pods_by_workload(&self, cluster: &Cluster) -> HashMap<Id, Vec<Arc<Pod>>> {
@@ -140,7 +160,7 @@ impl Workloads {
             let first =
                 Id { namespace: pod.shape.namespace.clone(), name: pod.name()[..end].into(), kind: String::new() };
             let mut named =
-                self.0.range(&first..).take_while(|(id, _)| id.namespace == first.namespace && id.name == first.name);
+                self.all.range(&first..).take_while(|(id, _)| id.namespace == first.namespace && id.name == first.name);
             let bears = |(key, value)| pod.shape.labels.get::<String>(key) == Some(value);
             let (id, _) = named.find(|(_, workload)| workload.shape.labels.iter().all(bears))?;
             Some(self.deployment_of(id).unwrap_or_else(|| id.clone()))

@@ -29,6 +29,10 @@ pub(crate) struct Args {
     /// A kwok controller plays the kubelets; leave the built-in simulation off
     #[arg(long)]
     external_kwok: bool,
+
+    /// Start the local cluster and the demonstration, and write DIR/tenon.kubeconfig for services that you run yourself
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["kubeconfig", "external_kwok"])]
+    cluster_only: Option<PathBuf>,
 }
 
 /// What has been started so far. It lives outside the work that a signal cancels, so that it can be stopped in order.
@@ -82,8 +86,12 @@ async fn demonstrate(args: &Args, running: &mut Running) -> anyhow::Result<Infal
     let client = KubeArgs::for_file(plane.kubeconfig()).client().await?;
     install_missing_crds(&client).await?;
 
-    screen.say("Starting the scheduler, cluster-state and the KWOK provider");
-    running.services.start(args, plane.autoscaler_kubeconfig(), Logs::Folder(plane.dir().to_owned()))?;
+    if let Some(dir) = &args.cluster_only {
+        share_kubeconfig(plane, dir).with_context(|| format!("writing to {} (--cluster-only)", dir.display()))?;
+    } else {
+        screen.say("Starting the scheduler, cluster-state and the KWOK provider");
+        running.services.start(args, plane.autoscaler_kubeconfig(), Logs::Folder(plane.dir().to_owned()))?;
+    }
     let kubectl = kubectl_command(&programs.kubectl);
     screen.say(&format!(
         "\nTo look for yourself, in another terminal:\n  export KUBECONFIG={}\n  {kubectl} get nodepools,nodeclaims,nodes,pods\nLogs are in {}. Ctrl-C stops everything.",
@@ -103,6 +111,14 @@ async fn demonstrate(args: &Args, running: &mut Running) -> anyhow::Result<Infal
         result = demo::run(client, &catalog, &screen, &kubectl) => result,
         result = control_plane_fails => result,
     }
+}
+
+/// The file appears whole, and only its owner can read it.
+fn share_kubeconfig(plane: &ControlPlane, dir: &Path) -> std::io::Result<()> {
+    let file = tempfile::NamedTempFile::new_in(dir)?;
+    std::fs::write(&file, std::fs::read(plane.autoscaler_kubeconfig())?)?;
+    file.persist(dir.join("tenon.kubeconfig"))?;
+    Ok(())
 }
 
 /// The bare name where the user's shell will find it.

@@ -3,7 +3,8 @@ use std::net::TcpStream;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use serde_json::{Value, json};
-use tenon::control_plane::{ControlPlane, Options, Programs, install_missing_crds};
+use tenon::control_plane::{ControlPlane, Options, Programs};
+use tenon::install_missing_crds;
 use tenon_k8s::client::KubeArgs;
 
 #[tokio::test]

@@ -1,7 +1,8 @@
 use std::process::Command;
 
 use serde_json::json;
-use tenon::control_plane::{ControlPlane, Options, Programs, install_missing_crds};
+use tenon::control_plane::{ControlPlane, Options, Programs};
+use tenon::install_missing_crds;
 use tenon_k8s::client::KubeArgs;
 
 use crate::support::*;

@@ -105,7 +105,9 @@ pub(crate) fn findings(cluster: &Cluster, plan: &Plan) -> Vec<Finding> {
 pub(crate) fn credit(cluster: &Cluster, plan: &mut Plan) {
     let mut held = BTreeMap::<_, BTreeSet<_>>::new();
     for room in cluster.headroom.values() {
-        room.seats.iter().for_each(|seat| drop(held.entry(seat).or_default().insert(&*room.buffer)));
+        for seat in &room.seats {
+            held.entry(seat).or_default().insert(&*room.buffer);
+        }
     }
     for kept in plan.kept.iter_mut().filter(|kept| kept.wanted.is_none()) {
         if let Some(buffers) = held.remove(&kept.claim) {

@@ -8,7 +8,7 @@ use tenon_tests::{Json, View, World};
 use tenon_tests_aws::objects::{class, ownership, pool, tags};
 use tenon_tests_aws::{Aws, CLUSTER, Instance, Kubelet, Launch};
 
-use crate::{WATCHFUL, claim, eventually, run_kubelets, setup};
+use crate::{WATCHFUL, claim, run_kubelets, setup};
 
 const ADOPTED: [&str; 2] = [keys::ON_DEMAND, keys::SPOT];
 
@@ -55,7 +55,7 @@ async fn karpenters_machines_are_adopted_and_drift_only_for_a_reason() {
 
     world.services.start();
     world.until("the outdated one has drifted", |view| drift(view, "outdated") == "AMIDrift").await;
-    eventually(&world, "the orphan is collected", async || aws.instance(&orphan.id).terminated).await;
+    world.eventually("the orphan is collected", async || aws.instance(&orphan.id).terminated).await;
     world
         .until("the others have Tenon's hash", |view| {
             ADOPTED.iter().all(|name| view.get("NodeClaim", name).annotation(keys::POOL_HASH_VERSION) != "v3")

@@ -13,7 +13,7 @@ use tenon_tests::objects::never_consolidates;
 use tenon_tests::{Json, Role, View, World};
 use tenon_tests_aws::{Aws, Fleet};
 
-use crate::{add_pool, claim, eventually, provider_id, setup, without_pods};
+use crate::{add_pool, claim, provider_id, setup, without_pods};
 
 const AWS: Role = Role::Cloud("aws");
 const RECORD: &str = "tenon.dev/batch-record";
@@ -72,10 +72,9 @@ async fn a_partly_filled_fleet_whose_reply_is_lost_is_bought_once() {
     aws.set_price("m5.large", 0.01);
     world.services.start();
     let second = ProviderServiceClient::new(Channel::new(&world.services.addresses(AWS)[1..]).unwrap());
-    eventually(&world, "the second replica serves", async || {
-        second.clone().handshake(HandshakeRequest {}).await.is_ok()
-    })
-    .await;
+    world
+        .eventually("the second replica serves", async || second.clone().handshake(HandshakeRequest {}).await.is_ok())
+        .await;
     world.services.process(AWS, 0).kill();
     aws.hold_short_fleets(false);
     world.until("six are launched, and four given up", |view| view.claims().len() == 6 && is_settled(view)).await;
@@ -113,6 +112,6 @@ async fn ask_for_ten_of_six(world: &World, aws: &Aws, prefix: &str) {
 /// Afterwards there is capacity again, so that a new request would be filled.
 async fn until_short(world: &World, aws: &Aws, fleets: usize) {
     let short = || aws.fleets().into_iter().filter(Fleet::is_short).count();
-    eventually(world, "a fleet falls short", async || short() == fleets).await;
+    world.eventually("a fleet falls short", async || short() == fleets).await;
     aws.lift_limits();
 }

@@ -7,7 +7,7 @@ use tenon_tests::{Json, View, World};
 use tenon_tests_aws::objects::{ownership, tags};
 use tenon_tests_aws::{Aws, CLUSTER};
 
-use crate::{WATCHFUL, add_pool, eventually, provider_id, run_kubelets, setup};
+use crate::{WATCHFUL, add_pool, provider_id, run_kubelets, setup};
 
 #[tokio::test]
 async fn a_cluster_scales_heals_and_leaves_nothing_behind() {
@@ -39,13 +39,13 @@ async fn a_cluster_scales_heals_and_leaves_nothing_behind() {
     world.check("they drifted for it", |view| {
         view.first("NodeClaim", |change| change.object.condition("Drifted")["reason"] == "AMIDrift").is_some()
     });
-    eventually(&world, "the orphan is collected", async || aws.instance(&orphan.id).terminated).await;
+    world.eventually("the orphan is collected", async || aws.instance(&orphan.id).terminated).await;
 
     world.scale("web", 0).await;
     world.scale("batch", 0).await;
     world.until("no node is left", View::is_empty).await;
     let is_swept = async || !aws.inventory().await.templates.contains(&"karpenter.k8s.aws/2".into());
-    eventually(&world, "a template that no class uses is swept", is_swept).await;
+    world.eventually("a template that no class uses is swept", is_swept).await;
     world.delete("EC2NodeClass", "default").await;
     world.until("the class is released", |view| view.all("EC2NodeClass").is_empty()).await;
     assert_eq!(aws.inventory().await, of_others);
@@ -73,7 +73,7 @@ async fn scale_up(world: &World, aws: &Aws) {
             let tag = |key: &str| tags.get(key).map(String::as_str);
             (tag("Name"), tag("karpenter.sh/nodeclaim")) == (Some(claim.node_name()), Some(claim.name()))
         };
-        eventually(world, "the instance is tagged with its Node and claim", is_named).await;
+        world.eventually("the instance is tagged with its Node and claim", is_named).await;
     }
 }
 
@@ -82,7 +82,7 @@ async fn interrupt(world: &World, aws: &Aws) {
     aws.interrupt(&doomed).await;
     world.until("it is replaced", |view| view.get("Node", &doomed.node_name()).is_null() && is_running(view)).await;
     assert!(aws.instance(&doomed.id).terminated);
-    eventually(world, "the warning is off the queue", async || aws.queued_messages().await == 0).await;
+    world.eventually("the warning is off the queue", async || aws.queued_messages().await == 0).await;
 }
 
 async fn fall_back_and_consolidate(world: &World, aws: &Aws) {

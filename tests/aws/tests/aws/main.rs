@@ -3,13 +3,12 @@
 mod adoption;
 mod batches;
 mod clouds;
+mod contract;
 mod crd;
 mod lifecycle;
 #[cfg(feature = "shared")]
 mod upstream;
 mod user_data;
-
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use tenon::control_plane::Options;
@@ -65,15 +64,4 @@ fn claim(name: &str, types: &[&str]) -> Value {
 
 fn provider_id(claim: &Value) -> &str {
     claim["status"]["providerID"].as_str().unwrap_or_default()
-}
-
-/// As [`World::until`], for a condition on the account.
-async fn eventually(world: &World, what: &str, condition: impl AsyncFn() -> bool) {
-    let waiting = async {
-        while !condition().await {
-            tokio::time::sleep(Duration::from_millis(200)).await;
-        }
-    };
-    let outcome = tokio::time::timeout(Duration::from_secs(240), waiting).await;
-    assert!(outcome.is_ok(), "waited in vain until {what}\n{}", world.report());
 }

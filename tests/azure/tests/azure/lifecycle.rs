@@ -7,7 +7,7 @@ use tenon_tests::objects::{deployment, in_pool, never_consolidates};
 use tenon_tests::{Json, Setup, View, World};
 use tenon_tests_azure::{Azure, Mode, Refusal, machine_id, nic_id, text, vm_id};
 
-use crate::{add_pool, eventually, karpenter, setup, start, vm_of};
+use crate::{add_pool, karpenter, setup, start, vm_of};
 
 const NEW_IMAGE: &str = "202610.01.0";
 
@@ -82,7 +82,7 @@ async fn scale(mode: Mode) {
 
     world.scale("web", 0).await;
     world.until("no node is left", View::is_empty).await;
-    eventually(&world, "nothing is left in Azure", async || azure.state().inventory().is_empty()).await;
+    world.eventually("nothing is left in Azure", async || azure.state().inventory().is_empty()).await;
 }
 
 async fn adopt(mode: Mode) {
@@ -111,20 +111,25 @@ async fn adopt(mode: Mode) {
     let orphan = karpenter::instance(&azure, "old-orphan", has_machines);
     azure.state().insert(json!({"id": nic_id("aks-old-lost"), "tags": karpenter::tags(), "properties": {}}));
     world.patch("AKSNodeClass", "default", json!({"spec": {"tags": {"team": "shop"}}})).await;
-    eventually(&world, "the orphans are collected", async || {
-        let state = azure.state();
-        state.get(&vm_id(&orphan)).is_null() && state.get(&nic_id("aks-old-lost")).is_null()
-    })
-    .await;
-    eventually(&world, "the tag is on the running nodes", async || {
-        let state = azure.state();
-        let first =
-            if has_machines { &state.get(&machine_id("old-a"))["properties"] } else { state.get(&vm_id("aks-old-a")) };
-        [first, state.get(&vm_id("aks-old-b")), state.get(&nic_id("aks-old-b"))]
-            .iter()
-            .all(|it| it["tags"]["team"] == "shop")
-    })
-    .await;
+    world
+        .eventually("the orphans are collected", async || {
+            let state = azure.state();
+            state.get(&vm_id(&orphan)).is_null() && state.get(&nic_id("aks-old-lost")).is_null()
+        })
+        .await;
+    world
+        .eventually("the tag is on the running nodes", async || {
+            let state = azure.state();
+            let first = if has_machines {
+                &state.get(&machine_id("old-a"))["properties"]
+            } else {
+                state.get(&vm_id("aks-old-a"))
+            };
+            [first, state.get(&vm_id("aks-old-b")), state.get(&nic_id("aks-old-b"))]
+                .iter()
+                .all(|it| it["tags"]["team"] == "shop")
+        })
+        .await;
     world.check_always("no adopted node has drifted", |view| {
         drift(view, "old-a").is_empty() && drift(view, "old-b").is_empty()
     });
@@ -149,7 +154,7 @@ async fn adopt(mode: Mode) {
         world.delete("NodeClaim", claim).await;
     }
     world.until("no claim is left", |view| view.claims().is_empty()).await;
-    eventually(&world, "only what is not ours is left", async || azure.state().inventory() == ["jumpbox"]).await;
+    world.eventually("only what is not ours is left", async || azure.state().inventory() == ["jumpbox"]).await;
 }
 
 /// Waits for the job to run, takes its VM away, and waits for it to run on another.

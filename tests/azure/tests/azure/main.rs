@@ -1,6 +1,7 @@
 //! The Azure provider on a real control plane and a fake subscription.
 
 mod classes;
+mod conformance;
 mod contract;
 mod karpenter;
 mod lifecycle;
@@ -8,8 +9,6 @@ mod quota;
 mod sdk;
 #[cfg(feature = "shared")]
 mod upstream;
-
-use std::time::Duration;
 
 use serde_json::{Value, json};
 use tenon::control_plane::Options;
@@ -54,13 +53,4 @@ async fn add_pool(world: &World, name: &str, capacity_type: &str, spec: Value) {
 
 fn vm_of(claim: &Value) -> &str {
     text(&claim["status"]["providerID"]).rsplit('/').next().unwrap()
-}
-
-/// As [`World::until`], for a condition outside Kubernetes.
-async fn eventually(world: &World, what: &str, mut condition: impl AsyncFnMut() -> bool) {
-    let end = tokio::time::Instant::now() + Duration::from_secs(240);
-    while !condition().await {
-        assert!(tokio::time::Instant::now() < end, "waited in vain until {what}\n{}", world.report());
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
 }

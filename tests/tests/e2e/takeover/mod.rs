@@ -40,7 +40,7 @@ async fn tenon_shadows_karpenter_stands_by_takes_over_and_hands_back() {
         // The simulated kubelets would write as Tenon.
         ("EXTERNAL_KWOK", "true"),
         ("MEMORY_LIMIT", "1073741824"),
-        ("FEATURE_GATES", "ReservedCapacity=true,NodeOverlay=true,SpotToSpotConsolidation=false"),
+        ("FEATURE_GATES", "ReservedCapacity=true,Novelty=true,SpotToSpotConsolidation=false"),
     ];
     let setup = Setup {
         env: env.map(|(name, value)| (name, value.to_owned())).into(),
@@ -95,7 +95,7 @@ async fn shadow(world: &World) {
     for words in report.into_iter().chain(["--enable-profiling", "--health-probe-port", "MEMORY_LIMIT"]) {
         assert!(state.contains(words), "{words:?} is not in\n{state}");
     }
-    assert!(scheduler.contains("NodeOverlay=true") && !scheduler.contains("ReservedCapacity"), "{scheduler}");
+    assert!(scheduler.contains("Novelty=true") && !scheduler.contains("ReservedCapacity"), "{scheduler}");
     assert_eq!(writes(world), [""; 0]);
     assert!(world.api("Lease").get_opt(karpenter::LEASE).await.unwrap().is_none());
 }

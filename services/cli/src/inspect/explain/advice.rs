@@ -13,6 +13,23 @@ const REMEDIES: &[(&[&str], &str)] = &[
         "Mend the cause of the failures. Tenon tries one machine after each pause, and at once when the pool or its node \
          class is edited.",
     ),
+    (&["gate staticcapacity"], "Start cluster-state with --feature-gates StaticCapacity=true."),
+    (
+        &["tenon.dev/delete-first"],
+        "Raise limits.nodes above replicas, or annotate the pool tenon.dev/delete-first=true so that a node goes before \
+         its replacement comes.",
+    ),
+    (
+        &["none is repaired"],
+        "Look for a cause that the nodes share, such as the network. Delete a NodeClaim to replace its machine anyway.",
+    ),
+    (
+        &["was expected"],
+        "Correct the provider's catalogue or the NodeOverlay, since pods are packed by what they promise.",
+    ),
+    (&["has the same weight"], "Give the two overlays different weights, or requirements that do not overlap."),
+    (&["in the namespace"], "Create what the buffer names, or correct the name."),
+    (&["room for capacitybuffer"], "Shrink the CapacityBuffer, if you want less room kept free."),
     (&["does not tolerate"], "Add a toleration to the pod, or add a pool without that taint."),
     (&["; pool ", "which no new node"], "Change the pod's selector, or let a pool's labels or requirements meet it."),
     (

@@ -8,7 +8,7 @@ use kube::api::ListParams;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use serde::Serialize;
-use tenon_k8s::crds::{NodeClaim, NodePool};
+use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
 use tenon_k8s::records::Group;
 use tenon_model::{Cluster, Kind, Unreadable, keys};
 
@@ -47,6 +47,11 @@ impl Facts {
         match kind {
             Subject::Pod => facts.read_pod(client, key).await?,
             Subject::Node | Subject::NodeClaim => facts.read_machine(client, key).await?,
+            Subject::NodeOverlay => load(&mut facts.cluster, every::<NodeOverlay>(client), Config::default()).await?,
+            Subject::CapacityBuffer => {
+                let api = Api::namespaced(client.clone(), key.split_once('/').unwrap_or_default().0);
+                load::<CapacityBuffer>(&mut facts.cluster, api, Config::default()).await?;
+            }
             Subject::NodePool => {
                 load(&mut facts.cluster, every::<NodePool>(client), Config::default()).await?;
                 let members = Config::default().labels(&format!("{}={key}", keys::NODE_POOL));
@@ -137,6 +142,8 @@ impl Facts {
         }
         let names: Vec<&str> = match kind {
             Subject::Pod => vec![],
+            Subject::NodeOverlay => self.cluster.keys(Kind::NodeOverlay).map(|name| &**name).collect(),
+            Subject::CapacityBuffer => self.cluster.keys(Kind::Buffer).map(|name| &**name).collect(),
             Subject::Node => self.cluster.claims.values().map(|claim| &*claim.status.node_name).collect(),
             Subject::NodeClaim => self.cluster.keys(Kind::NodeClaim).map(|name| &**name).collect(),
             Subject::NodePool => self.cluster.keys(Kind::NodePool).map(|name| &**name).collect(),

@@ -5,6 +5,7 @@ mod facts;
 mod node;
 mod pod;
 mod pool;
+mod setting;
 
 use anyhow::{Context, anyhow};
 use clap::ValueEnum;
@@ -24,13 +25,13 @@ const MOST_STEPS: usize = 12;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// pod, node, nodeclaim or nodepool; or KIND/NAME, as events put it
+    /// pod, node, nodeclaim, nodepool, nodeoverlay or capacitybuffer; or KIND/NAME, as events put it
     kind: String,
 
-    /// Its name; for a pod, also NAMESPACE/NAME
+    /// Its name; for a pod or a buffer, also NAMESPACE/NAME
     name: Option<String>,
 
-    /// The pod's namespace [default: the kubeconfig's]
+    /// The namespace of a pod or a buffer [default: the kubeconfig's]
     #[arg(short, long, value_parser = object_name)]
     namespace: Option<String>,
 
@@ -50,6 +51,16 @@ enum Subject {
     NodeClaim,
     #[value(alias = "nodepools")]
     NodePool,
+    #[value(aliases = ["nodeoverlays", "overlays"])]
+    NodeOverlay,
+    #[value(aliases = ["capacitybuffers", "cb"])]
+    CapacityBuffer,
+}
+
+impl Subject {
+    fn is_namespaced(self) -> bool {
+        matches!(self, Self::Pod | Self::CapacityBuffer)
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -77,10 +88,8 @@ fn as_map<S: serde::Serializer>(pairs: &[(&'static str, String)], serializer: S)
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (kind, namespace, name) = target(&args).map_err(BadInput::new)?;
     let client = args.common.client().await?;
-    let key = match kind {
-        Subject::Pod => format!("{}/{name}", namespace.as_deref().unwrap_or(client.default_namespace())),
-        _ => name,
-    };
+    let namespace = namespace.as_deref().unwrap_or(client.default_namespace());
+    let key = if kind.is_namespaced() { format!("{namespace}/{name}") } else { name };
     let facts = Facts::gather(&client, args.common.tenon_namespace.as_deref(), kind, &key).await?;
     let explanation = explain(facts, kind, &key).map_err(BadInput::new)?;
     args.common.print(&explanation, |page| explanation.write(page, Timestamp::now()))
@@ -91,9 +100,9 @@ fn target(args: &Args) -> anyhow::Result<(Subject, Option<String>, String)> {
         Some(name) => (args.kind.as_str(), name.as_str()),
         None => args.kind.split_once('/').context("give a kind and a name, as in: tenon explain pod web-0")?,
     };
-    let kind =
-        Subject::from_str(kind, true).map_err(|_| anyhow!("{kind:?} is not pod, node, nodeclaim or nodepool"))?;
-    match name.split_once('/').filter(|_| kind == Subject::Pod) {
+    let kind = Subject::from_str(kind, true)
+        .map_err(|_| anyhow!("{kind:?} is not pod, node, nodeclaim, nodepool, nodeoverlay or capacitybuffer"))?;
+    match name.split_once('/').filter(|_| kind.is_namespaced()) {
         Some((namespace, name)) => Ok((kind, Some(object_name(namespace)?), object_name(name)?)),
         None => Ok((kind, args.namespace.clone(), object_name(name)?)),
     }
@@ -104,6 +113,8 @@ fn explain(facts: Facts, kind: Subject, key: &str) -> anyhow::Result<Explanation
         Subject::Pod => pod::explain(&facts, key),
         Subject::Node | Subject::NodeClaim => node::explain(&facts, key),
         Subject::NodePool => pool::explain(&facts, key),
+        Subject::NodeOverlay => setting::overlay(&facts, key),
+        Subject::CapacityBuffer => setting::buffer(&facts, key),
     };
     let mut it = explained.ok_or_else(|| facts.missing(kind, key))?;
     for remedy in it.blockers.iter().chain(&it.why).filter_map(|text| advice::remedy(text)) {

@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 use tenon_k8s::records::{Entry, Step};
-use tenon_model::conditions::{DISRUPTION_REASON, DRIFTED, INITIALIZED};
-use tenon_model::{CPU, MEMORY, NodeClaim, Pod, keys};
+use tenon_model::conditions::{CONSISTENT_STATE_FOUND, DISRUPTION_REASON, DRIFTED, INITIALIZED, UNHEALTHY};
+use tenon_model::{CPU, MEMORY, NodeClaim, Pod, Status, keys};
 
 use super::facts::Facts;
-use super::{Explanation, amount};
+use super::{Explanation, amount, sentence};
 use crate::inspect::history;
 use crate::inspect::machine::{Machine, Stage, percent, requests};
 use crate::inspect::style::Tone;
@@ -42,6 +42,10 @@ pub(super) fn explain(facts: &Facts, name: &str) -> Option<Explanation> {
                 Stage::Disrupting => disrupting(facts, &machine, claim, &mut it),
                 Stage::Terminating => terminating(&machine, claim, &mut it),
                 _ => staying(facts, &machine, &mut it),
+            }
+            for (kind, status) in [(UNHEALTHY, Status::True), (CONSISTENT_STATE_FOUND, Status::False)] {
+                let finding = claim.status.conditions.get(kind).filter(|it| it.status == status);
+                it.why.extend(finding.map(|finding| sentence(&finding.message)));
             }
             // The leader names the first that it meets, and a user needs them all.
             for blocker in pods.iter().filter_map(|pod| facts.cluster.eviction_blocker(pod, facts.now)) {
@@ -152,6 +156,8 @@ fn cause(reason: &str, machine: &Machine) -> String {
         ("Expired", _) => "of its expireAfter".into(),
         ("DaemonSetPending", _) => "it has no room for a DaemonSet's pod".into(),
         ("Interrupted", _) => "the cloud interrupted it".into(),
+        ("Unhealthy", _) => "its Node stayed unhealthy".into(),
+        ("ScaledDown", _) => "its pool had more nodes than replicas".into(),
         ("NodeDeleted", _) => "its Node was deleted".into(),
         ("GarbageCollected", _) => "its machine had gone".into(),
         ("RegistrationTimeout", _) => "its Node never joined".into(),

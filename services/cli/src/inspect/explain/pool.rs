@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tenon_model::conditions::{NODE_CLASS_READY, NODE_REGISTRATION_HEALTHY, READY};
+use tenon_model::conditions::{
+    NODE_CLASS_READY, NODE_REGISTRATION_HEALTHY, READY, SHORT_OF_REPLICAS, VALIDATION_SUCCEEDED,
+};
 use tenon_model::{NodePool, Reason, Status, duration, keys};
 
 use super::facts::Facts;
@@ -72,7 +74,7 @@ fn launching(facts: &Facts, pool: &NodePool) -> Explanation {
 
     let (state, tone, why, blocker) = if pool.deleted.is_some() {
         ("Terminating", Tone::Going, "It is being deleted, and its nodes with it.", None)
-    } else if let Some(fault) = &pool.invalid {
+    } else if let Some(fault) = pool.invalid.as_ref().or(failing(VALIDATION_SUCCEEDED).map(|it| &it.message)) {
         ("NotReady", Tone::Bad, "It launches nothing.", Some(format!("it is invalid ({fault})")))
     } else if let Some(class) = failing(NODE_CLASS_READY) {
         let blocker = format!("it uses {}, which is not Ready ({})", pool.spec.node_class, class.message);
@@ -86,6 +88,10 @@ fn launching(facts: &Facts, pool: &NodePool) -> Explanation {
     } else if let Some(health) = failing(NODE_REGISTRATION_HEALTHY) {
         let blocker = format!("its last machines failed ({})", health.message);
         ("Failing", Tone::Bad, "It launches, but its machines have not been working.", Some(blocker))
+    } else if let Some(short) = conditions.get(SHORT_OF_REPLICAS).filter(|it| it.status == Status::True) {
+        ("Short", Tone::Bad, "It has fewer nodes than its replicas.", Some(short.message.clone()))
+    } else if pool.replicas.is_some() {
+        ("Ready", Tone::Good, "It is static: it keeps its replicas, whatever the pods need.", None)
     } else if let Some((resource, most)) = full {
         let blocker = format!("it is at its limit of {} {resource} (limits.{resource})", amount(resource, most));
         ("Full", Tone::Going, "It launches nothing more.", Some(blocker))
@@ -110,6 +116,7 @@ fn details(facts: &Facts, pool: &NodePool, it: &mut Explanation) {
     it.detail("replicas", pool.replicas.map_or_else(String::new, |replicas| replicas.to_string()));
     let policy =
         pool.consolidate_after.map(|it| format!("{:?}, after {}", pool.consolidation_policy, duration::format(it)));
+    let policy = policy.filter(|_| pool.replicas.is_none());
     it.detail("consolidation", policy.unwrap_or_else(|| "Never".into()));
     let nodes = facts.cluster.claims_of(&pool.name).count();
     let allowed = [Reason::Empty, Reason::Underutilized, Reason::Drifted]

@@ -27,7 +27,10 @@ const BALANCE: f64 = 0.5;
 
 /// The present price of each kind of machine.
 #[derive(Default)]
-pub(crate) struct Prices<'a>(FxHashMap<(&'a NodeClassRef, Option<&'a str>, [Option<&'a String>; 3]), Option<f64>>);
+pub(crate) struct Prices<'a>(FxHashMap<Machine<'a>, Option<f64>>);
+
+/// A node class, a pool, and an offering's type, zone and capacity type.
+type Machine<'a> = (&'a NodeClassRef, Option<&'a str>, [Option<&'a String>; 3]);
 
 impl<'a> Prices<'a> {
     /// If the catalogue no longer has a claim's offering, its price at launch; failing that, zero.

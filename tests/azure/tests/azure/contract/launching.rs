@@ -7,7 +7,7 @@ use tenon_tests::{Role, World};
 use tenon_tests_azure::{Azure, HttpFault, Mode, Refusal, cluster_id, machine_id, nic_id, provider_id, text, vm_id};
 
 use super::{Provider, claim, is};
-use crate::{classes, eventually};
+use crate::classes;
 
 /// The cheapest size that is amd64.
 const CHEAPEST: &str = "Standard_F2s_v2";
@@ -220,7 +220,7 @@ pub async fn every_field_reaches_azure(world: &World, provider: &Provider) {
         assert_eq!(resource["properties"].pointer(pointer).unwrap_or(&json!(null)), value, "{pointer}");
     }
     assert_eq!(resource.pointer(tags).unwrap()["cost_centre"], "it's $HOME");
-    eventually(world, "it boots, with the token that is valid now", async || azure.state().kubelets.len() == 1).await;
+    world.eventually("it boots, with the token that is valid now", async || azure.state().kubelets.len() == 1).await;
     if provider.mode == Mode::Scriptless {
         assert!(class.conditions["ValidationSucceeded"].contains("aksscriptless ignores localDNS, linuxOSConfig"));
         let nic = azure.state().get(&nic_id("aks-full")).clone();

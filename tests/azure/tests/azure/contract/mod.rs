@@ -14,7 +14,7 @@ use tenon_rpc::Channel;
 use tenon_tests::{Role, Setup, World};
 use tenon_tests_azure::{Azure, Mode, objects};
 
-use crate::{PROGRAM, classes, eventually, sdk, without_core};
+use crate::{PROGRAM, classes, sdk, without_core};
 
 #[tokio::test]
 async fn the_provider_keeps_the_contract_and_speaks_as_microsofts_sdk_does() {
@@ -100,15 +100,17 @@ impl Provider {
         let replicas = world.services.addresses(Role::Cloud(mode.name())).into_iter().map(client).collect();
         let provider = Self { azure: azure.clone(), mode, replicas };
         for at in 0..2 {
-            eventually(world, "the replica answers", async || {
-                provider.replica(at).handshake(pb::HandshakeRequest {}).await.is_ok()
+            world
+                .eventually("the replica answers", async || {
+                    provider.replica(at).handshake(pb::HandshakeRequest {}).await.is_ok()
+                })
+                .await;
+        }
+        world
+            .eventually("the class is Ready", async || {
+                provider.class(json!({})).await.conditions["Ready"].starts_with("True")
             })
             .await;
-        }
-        eventually(world, "the class is Ready", async || {
-            provider.class(json!({})).await.conditions["Ready"].starts_with("True")
-        })
-        .await;
         let class = provider.class(json!({})).await;
         let catalog_revision = provider.catalog(&class).await.revision;
         for at in 0..2 {
@@ -117,7 +119,8 @@ impl Provider {
                 catalog_revision: catalog_revision.clone(),
                 ..Default::default()
             };
-            eventually(world, "it has prices", async || provider.replica(at).get_prices(request.clone()).await.is_ok())
+            world
+                .eventually("it has prices", async || provider.replica(at).get_prices(request.clone()).await.is_ok())
                 .await;
         }
         provider

@@ -3,7 +3,6 @@ use tenon_tests::World;
 use tenon_tests_azure::{HttpFault, Mode, POOL, apply, cluster_id, objects, subnet_id, text};
 
 use super::{Provider, Resolved};
-use crate::eventually;
 
 pub async fn faults_show_in_conditions(world: &World, provider: &Provider) {
     let azure = &provider.azure;
@@ -58,15 +57,16 @@ pub async fn faults_show_in_conditions(world: &World, provider: &Provider) {
     let mut expired = objects::bootstrap_token(&azure.state().bootstrap_token);
     expired["stringData"]["expiration"] = "2020-01-01T00:00:00Z".into();
     apply(world, &expired, false).await.unwrap();
-    eventually(world, "the stale token is noticed", async || {
-        validation().await.starts_with("False BootstrapTokenNotFound")
-    })
-    .await;
+    world
+        .eventually("the stale token is noticed", async || {
+            validation().await.starts_with("False BootstrapTokenNotFound")
+        })
+        .await;
     let mut renewed = objects::bootstrap_token("ghijkl.fedcba9876543210");
     renewed["metadata"]["name"] = "bootstrap-token-ghijkl".into();
     azure.state().bootstrap_token = "ghijkl.fedcba9876543210".into();
     apply(world, &renewed, false).await.unwrap();
-    eventually(world, "the new one is", async || validation().await.starts_with("True")).await;
+    world.eventually("the new one is", async || validation().await.starts_with("True")).await;
 }
 
 pub async fn images_wait_for_the_window(world: &World, provider: &Provider) {
@@ -83,8 +83,7 @@ pub async fn images_wait_for_the_window(world: &World, provider: &Provider) {
     assert_eq!(version(&old), objects::IMAGE_VERSION);
     set_window("2999-01-01T00:00:00Z", "2999-01-02T00:00:00Z").await;
     provider.azure.state().image_versions.push(new);
-    eventually(world, "a new class gets the new image", async || version(&provider.class(json!({})).await) == new)
-        .await;
+    world.eventually("a new class gets the new image", async || version(&provider.class(json!({})).await) == new).await;
 
     assert_eq!(version(&provider.resolve(&old, "v1.34.3").await), objects::IMAGE_VERSION);
     assert_eq!(version(&provider.resolve(&old, "v1.34.4").await), new, "an upgrade does not wait");
