@@ -3,7 +3,7 @@
 use serde_json::json;
 use tenon_tests::objects::deployment;
 use tenon_tests::{Role, Setup};
-use tenon_tests_aws::{Aws, objects};
+use tenon_tests_aws::{Aws, Call, objects};
 
 use crate::{setup, without_pods};
 
@@ -35,9 +35,7 @@ async fn in_shadow_mode_and_on_standby_the_account_and_its_queue_are_left_alone(
     let before = aws.inventory().await;
 
     tenon_tests::bystander::shadow_then_stand_by(&mut world).await;
-    let actions: Vec<_> = aws.calls().into_iter().map(|call| call.action).collect();
-    assert!(actions.iter().any(|action| action == "DescribeSubnets"), "{actions:?}");
-    let is_read = |action: &&String| ["Describe", "Get", "List"].iter().any(|verb| action.starts_with(verb));
-    assert_eq!(actions.iter().find(|action| !is_read(action)), None);
+    assert!(aws.calls().iter().any(|call| call.action == "ec2:DescribeSubnets"));
+    assert_eq!(aws.calls().into_iter().find(Call::changes_something).map(|call| call.action), None);
     assert_eq!((aws.inventory().await, aws.queued_messages().await), (before, 1));
 }
