@@ -12,7 +12,7 @@ x-service: &service
     jaeger: {condition: service_started}
   environment:
     LOG_FORMAT: text
-    OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4317
+    OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
   read_only: true
   cap_drop: [ALL]
   restart: on-failure

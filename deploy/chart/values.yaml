@@ -50,7 +50,7 @@ networkPolicy:
 flowSchemas: true
 
 tracing:
-  # An OTLP collector. With dnsPolicy Default, names of cluster Services do not resolve.
+  # An OTLP collector's HTTP port, such as http://10.96.0.9:4318. With dnsPolicy Default, names of cluster Services do not resolve.
   endpoint: ""
 
 # For every pod. A service's own section may override any of these.

@@ -34,6 +34,25 @@ pub fn program(name: &str, package: &str) -> PathBuf {
     prefix.join("bin").join(name)
 }
 
+/// The interpreter of a virtual environment in Tenon's cache that has `requirements`. One process installs it, and others
+/// wait.
+pub fn python(name: &str, requirements: &str) -> PathBuf {
+    let cache = cache_dir().unwrap();
+    fs::create_dir_all(&cache).unwrap();
+    let lock = File::create(cache.join(format!("{name}.lock"))).unwrap();
+    lock.lock().unwrap();
+    let venv = cache.join(format!("{name}-venv"));
+    let [python, wanted, installed] = ["bin/python", "wanted.txt", "installed.txt"].map(|file| venv.join(file));
+    if !python.exists() || fs::read_to_string(&installed).ok().as_deref() != Some(requirements) {
+        let system = on_path("python3").expect("install Python 3.11 or later, with venv and pip");
+        output(Command::new(system).args(["-m", "venv", "--clear"]).arg(&venv));
+        fs::write(&wanted, requirements).unwrap();
+        output(Command::new(&python).args(["-m", "pip", "install", "--quiet", "--no-compile", "-r"]).arg(&wanted));
+        fs::rename(wanted, installed).unwrap();
+    }
+    python
+}
+
 /// What a command that must succeed writes to standard output.
 #[track_caller]
 pub fn output(command: &mut Command) -> String {

@@ -1,15 +1,13 @@
 //! moto, the implementation of AWS that we did not write.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, Method, header};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 use tempfile::TempDir;
-use tenon::control_plane::cache_dir;
 use tenon::free_port;
 use tenon::process::Process;
 use tokio::net::TcpStream;
@@ -33,7 +31,7 @@ pub struct Moto {
 
 impl Moto {
     pub async fn start() -> Self {
-        let python = tokio::task::spawn_blocking(install).await.unwrap();
+        let python = tokio::task::spawn_blocking(|| tenon_tests::tools::python("moto", REQUIREMENTS)).await.unwrap();
         let (dir, port) = (TempDir::new().unwrap(), free_port().unwrap());
         let seed = dir.path().join("images.json");
         fs::write(&seed, images::seed().to_string()).unwrap();
@@ -92,29 +90,4 @@ impl Moto {
         serde_json::from_str(&self.send(service, Method::POST, path, headers, body.to_string()).await.expect_ok())
             .unwrap()
     }
-}
-
-/// Returns the interpreter of a virtual environment in Tenon's cache. One process installs it, and others wait.
-fn install() -> PathBuf {
-    let digest: String = Sha256::digest(REQUIREMENTS).iter().take(4).map(|byte| format!("{byte:02x}")).collect();
-    let cache = cache_dir().unwrap();
-    let venv = cache.join(format!("moto-{digest}"));
-    let (python, complete) = (venv.join("bin/python"), venv.join("complete"));
-    fs::create_dir_all(&cache).unwrap();
-    let lock = File::create(cache.join("moto.lock")).unwrap();
-    lock.lock().unwrap();
-    if !complete.exists() || !python.exists() {
-        run(Path::new("python3"), &["-m", "venv", "--clear"], &venv);
-        let requirements = venv.join("requirements.txt");
-        fs::write(&requirements, REQUIREMENTS).unwrap();
-        run(&python, &["-m", "pip", "install", "--quiet", "--no-compile", "--requirement"], &requirements);
-        fs::write(complete, "").unwrap();
-    }
-    python
-}
-
-fn run(program: &Path, args: &[&str], path: &Path) {
-    const ADVICE: &str = "cannot install moto, which needs Python 3.11 or later, with venv and pip, as python3";
-    let output = Command::new(program).args(args).arg(path).output().expect(ADVICE);
-    assert!(output.status.success(), "{ADVICE}:\n{}", String::from_utf8_lossy(&output.stderr));
 }

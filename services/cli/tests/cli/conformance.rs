@@ -173,7 +173,8 @@ async fn a_sound_provider_passes_and_nothing_is_bought_without_consent() {
     cloud.machines.lock().unwrap().push(Some(theirs.clone()));
     let ran = conformance(&address, &["--yes"]).await.succeeded();
     assert!(ran.stdout.contains("ok    lost-reply") && ran.stderr.contains("already has 1 machine"), "{ran:?}");
-    assert_eq!((cloud.machines.lock().unwrap().len(), cloud.running()), (4, vec![theirs]));
+    assert_eq!(cloud.machines.lock().unwrap().len(), 4);
+    assert_eq!(cloud.running(), [theirs]);
 }
 
 #[tokio::test]

@@ -63,10 +63,8 @@ fn a_buffer_buys_headroom_and_keeps_an_empty_node() {
     let of_web =
         buffer(json!({"scalableRef": {"apiGroup": "apps", "kind": "Deployment", "name": "web"}, "percentage": 100}));
     let planned = plan(&[deployment("web", 2, "2"), of_web.clone()]);
-    assert_eq!(
-        (column(&planned, "launch", "instanceType"), &planned["launch"][0]["headroom"]),
-        (vec!["L".into()], &json!(2))
-    );
+    assert_eq!(column(&planned, "launch", "instanceType"), ["M", "M"]);
+    assert_eq!([0, 1].map(|index| planned["launch"][index]["headroom"].clone()), [0, 2]);
     assert_eq!(column(&planned, "launch", "pods"), ["default/web-0", "default/web-1"]);
     assert!(has_note(&plan(&[of_web]), "the input has no Deployment web"));
 

@@ -12,7 +12,6 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use tenon_model::{Key, NodeClaim, Pod, Reason, Taint};
 use tokio::time::{Instant, sleep, timeout};
-use tracing::Instrument;
 
 use super::replicas::{Workload, spread_allows};
 use super::{Record, UNDO_WINDOW, evacuees, surge};
@@ -108,10 +107,7 @@ async fn round(
             .map(|(bound, workload)| (workload, bound))
             .collect()
     };
-    let acts: Vec<_> = chosen
-        .iter()
-        .map(|(evacuee, action)| act(leader, evacuee, *action).instrument(evacuee.record.span("evict")))
-        .collect();
+    let acts: Vec<_> = chosen.iter().map(|(evacuee, action)| act(leader, evacuee, *action)).collect();
     let results: Vec<_> = futures::stream::iter(acts).buffered(CONCURRENCY).collect().await;
     for ((evacuee, _), result) in chosen.iter().zip(results) {
         if let Err(error) = result {

@@ -2,14 +2,16 @@
 
 use std::env;
 use std::io::IsTerminal;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use opentelemetry_sdk::trace::{self as sdk, SdkTracerProvider, SpanData};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -102,5 +104,30 @@ fn tracer_provider(name: &'static str) -> anyhow::Result<SdkTracerProvider> {
     if variable("OTEL_SERVICE_NAME").is_none() && !named_in_attributes {
         resource = resource.with_service_name(name);
     }
-    Ok(SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build())
+    Ok(SdkTracerProvider::builder()
+        .with_resource(resource.build())
+        .with_batch_exporter(Reported(exporter, false.into()))
+        .build())
+}
+
+/// Logs the first of a run of failed exports, which the SDK would pass over in silence.
+#[derive(Debug)]
+struct Reported(SpanExporter, AtomicBool);
+
+impl sdk::SpanExporter for Reported {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let outcome = self.0.export(batch).await;
+        if let (false, Err(error)) = (self.1.swap(outcome.is_err(), Ordering::Relaxed), &outcome) {
+            tracing::warn!(%error, "traces are being lost; check the endpoint, and OTEL_EXPORTER_OTLP_PROTOCOL");
+        }
+        outcome
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.0.shutdown_with_timeout(timeout)
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
 }

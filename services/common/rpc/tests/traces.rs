@@ -51,7 +51,7 @@ async fn make_calls() {
     let args = ServiceArgs {
         listen: Some(listen),
         metrics_listen: Some(SocketAddr::new(listen.ip(), 0)),
-        log_level: "error".into(),
+        log_level: "warn".into(),
         log_format: LogFormat::Json,
         tls: TlsArgs::default(),
     };
@@ -105,4 +105,12 @@ async fn one_trace_crosses_a_call_and_is_flushed_over_either_protocol() {
         assert_eq!(server.parent_span_id, client.span_id);
         assert_eq!(server.name, "opentelemetry.proto.collector.trace.v1.TraceService/Export");
     }
+
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new()).into_future());
+    let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
+    let output =
+        child.env_clear().envs([(IS_CHILD, "1"), ("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint)]).output().await.unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("traces are being lost"), "{output:?}");
 }

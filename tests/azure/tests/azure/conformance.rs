@@ -1,21 +1,15 @@
 //! What the contract asks of every provider, and that nothing changes in the subscription until Tenon leads.
 
 use serde_json::json;
+use tenon_tests::Role;
 use tenon_tests::objects::deployment;
-use tenon_tests::{Role, Setup};
 use tenon_tests_azure::{Azure, Mode, objects};
 
-use crate::{PROGRAM, setup, without_core};
+use crate::{in_both_modes, setup};
 
 #[tokio::test]
 async fn two_replicas_pass_the_conformance_suite_in_both_modes() {
-    let (vms, machines) = (Azure::start().await, Azure::start().await);
-    let both = [(&vms, Mode::Scriptless), (&machines, Mode::Machines)];
-    let clouds = both.map(|(azure, mode)| azure.cloud(PROGRAM, mode, 2)).into();
-    let mut world = without_core(Setup { clouds, ..Setup::new(PROGRAM) }).prepare().await;
-    // No kubelet joins.
-    drop((vms.attach(&world).await, machines.attach(&world).await));
-    world.services.start();
+    let (world, both) = in_both_modes().await;
     for (_, mode) in both {
         let provider = Role::Cloud(mode.name());
         assert!(world.services.conformance(provider, None).await.contains("ok    sweep"));

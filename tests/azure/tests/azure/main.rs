@@ -31,6 +31,18 @@ fn without_core(setup: Setup) -> Setup {
     Setup { cluster_states: 0, schedulers: 0, providers: 0, control_plane, ..setup }
 }
 
+/// A subscription for each mode, with two replicas of its provider, no core and no kubelets.
+async fn in_both_modes() -> (World, [(Azure, Mode); 2]) {
+    let both = [(Azure::start().await, Mode::Scriptless), (Azure::start().await, Mode::Machines)];
+    let clouds = both.iter().map(|(azure, mode)| azure.cloud(PROGRAM, *mode, 2)).collect();
+    let mut world = without_core(Setup { clouds, ..Setup::new(PROGRAM) }).prepare().await;
+    for (azure, _) in &both {
+        drop(azure.attach(&world).await);
+    }
+    world.services.start();
+    (world, both)
+}
+
 /// With the class `default`. Machines join until the second result is dropped.
 async fn start(azure: &Azure, setup: Setup) -> (World, AbortOnDropHandle<()>) {
     let mut world = setup.prepare().await;

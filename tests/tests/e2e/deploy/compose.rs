@@ -11,7 +11,9 @@ use tenon::process::Process;
 use tenon_tests::PATIENCE;
 use tenon_tests::rendered::eventually;
 use tenon_tests::tools::{output, program, repository};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpListener;
+use tokio::time::timeout;
 
 /// In the profile and target folder of this test, where nearly everything is compiled already.
 fn build(image: &Value, out: &Path) {
@@ -46,7 +48,7 @@ async fn the_built_programs_play_the_demonstration_with_the_composed_commands() 
     let mut compose = Command::new(program("docker-compose", "docker-compose=5.5"));
     let mut config = output(compose.args(["config", "--format", "json"]).current_dir(repository()))
         .replace("/home/nonroot", home.path().to_str().unwrap())
-        .replace("jaeger:4317", &collector.local_addr().unwrap().to_string());
+        .replace("jaeger:4318", &collector.local_addr().unwrap().to_string());
     for port in [7400, 8400, 7402, 8402] {
         config = config.replace(&format!("127.0.0.1:{port}"), &format!("127.0.0.1:{}", free_port().unwrap()));
     }
@@ -95,6 +97,8 @@ async fn the_built_programs_play_the_demonstration_with_the_composed_commands() 
     };
     let done = eventually("the demonstration's first step", first_step).await;
     assert!(done.contains("pods running, 0 pending") && !done.contains(" 0 nodes"), "{done}");
-    eventually("a trace to be sent to Jaeger's address", async || collector.accept().await.ok()).await;
+    // Jaeger's port 4318 takes OTLP over HTTP, and not over gRPC.
+    let (connection, _) = timeout(PATIENCE, collector.accept()).await.expect("no trace was sent").unwrap();
+    assert_eq!(BufReader::new(connection).lines().next_line().await.unwrap().unwrap(), "POST /v1/traces HTTP/1.1");
     assert!(processes[0].terminate(PATIENCE).await.success());
 }

@@ -1,6 +1,7 @@
 //! `disrupt` through its public interface. Every plan here also passes the independent checker.
 
 mod consolidation;
+mod features;
 mod holds;
 mod random;
 mod replacement;

@@ -11,24 +11,18 @@ use tenon_proto::Convert;
 use tenon_proto::provider::v1::provider_service_client::ProviderServiceClient;
 use tenon_proto::provider::v1::{self as pb, Failure};
 use tenon_rpc::Channel;
-use tenon_tests::{Role, Setup, World};
+use tenon_tests::{Role, World};
 use tenon_tests_azure::{Azure, Mode, objects};
 
-use crate::{PROGRAM, classes, sdk, without_core};
+use crate::{classes, in_both_modes, sdk};
 
 #[tokio::test]
 async fn the_provider_keeps_the_contract_and_speaks_as_microsofts_sdk_does() {
-    let (vms, machines) = (Azure::start().await, Azure::start().await);
-    let both = [(&vms, Mode::Scriptless), (&machines, Mode::Machines)];
-    let clouds = both.map(|(azure, mode)| azure.cloud(PROGRAM, mode, 2)).into();
-    let mut world = without_core(Setup { clouds, ..Setup::new(PROGRAM) }).prepare().await;
-    // No kubelet joins.
-    drop((vms.attach(&world).await, machines.attach(&world).await));
-    world.services.start();
+    let (mut world, both) = in_both_modes().await;
     classes::check_crd(&world).await;
 
-    for (azure, mode) in both {
-        let provider = Provider::connect(&world, azure, mode).await;
+    for (azure, mode) in &both {
+        let provider = Provider::connect(&world, azure, *mode).await;
         resolving::faults_show_in_conditions(&world, &provider).await;
         resolving::images_wait_for_the_window(&world, &provider).await;
         assert_eq!(azure.state().writes().count(), 0, "resolving and listing only read");
