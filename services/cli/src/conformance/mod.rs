@@ -59,7 +59,9 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let manifest = args.node_class.as_ref().map(read_class).transpose().map_err(BadInput::new)?;
-    let channel = Channel::open(&args.endpoint, &args.tls).map_err(BadInput::new)?;
+    let replicas: Vec<_> =
+        args.endpoint.iter().map(|it| it.trim_start_matches("http://").trim_end_matches('/').into()).collect();
+    let channel = Channel::open(&replicas, &args.tls).map_err(BadInput::new)?;
     let provider = Provider::new(channel, args.patience)?;
     let mut score = Score::new(&provider);
 

@@ -161,7 +161,7 @@ async fn a_sound_provider_passes_and_nothing_is_bought_without_consent() {
     let (cloud, address) = Cloud::start(Flaw::None);
     let unasked = conformance(&address, &[]).await;
     assert!(unasked.code == Some(2) && unasked.stderr.contains("cost up to $0.100 an hour"), "{unasked:?}");
-    conformance(&address, &["--no-launch"]).await.succeeded();
+    conformance(&format!("http://{address}"), &["--no-launch"]).await.succeeded();
     assert_eq!(cloud.machines.lock().unwrap().len(), 0);
 
     let theirs = pb::Instance {
