@@ -88,9 +88,11 @@ impl Catalogues {
         let mut fetched: BTreeMap<NodeClassRef, Fetched> = BTreeMap::new();
         loop {
             let handshake = match client.handshake(HandshakeRequest {}).await {
-                Ok(handshake) => handshake.into_inner(),
-                Err(status) => {
-                    tracing::warn!(error = status.message(), "waiting for a provider");
+                Ok(handshake) if !handshake.get_ref().node_class_kinds.is_empty() => handshake.into_inner(),
+                other => {
+                    let error =
+                        other.as_ref().map_or_else(|it| it.message(), |_| "its handshake names no node class kind");
+                    tracing::warn!(error, "waiting for a provider");
                     sleep(RETRY).await;
                     continue;
                 }

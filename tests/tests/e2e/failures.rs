@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde_json::json;
 use tenon_model::keys;
+use tenon_proto::provider::v1::GetCatalogResponse;
 use tenon_tests::objects::*;
+use tenon_tests::provider_proxy::{ProviderProxy, RpcFate};
 use tenon_tests::proxy::Fate;
 use tenon_tests::{Json, Role, Setup, View};
 
@@ -127,4 +129,32 @@ async fn a_crash_or_an_error_after_the_launch_buys_no_second_machine() {
     world.delete("NodeClaim", &world.names("NodeClaim")[0]).await;
     world.until("all has gone", View::is_empty).await;
     assert_eq!(world.services.instances().await, []);
+}
+
+/// Nothing in the cluster changes when a catalogue does.
+#[tokio::test]
+async fn a_drifted_node_that_waits_for_an_offering_goes_soon_after_there_is_one() {
+    let mut world = setup().start().await;
+    let proxy = ProviderProxy::start(&world.services.addresses(Role::Provider)).await;
+    world.add_pool("default", never_consolidates(), &[]).await;
+    world.apply([deployment("web", 1, "1", &[])]).await;
+    world.until_running("web", 1).await;
+
+    let sold_out = || {
+        RpcFate::edit(|reply: &mut GetCatalogResponse| {
+            *reply = GetCatalogResponse { revision: "empty".into(), instance_types: vec![] }
+        })
+    };
+    proxy.on_call(move |method| if method == "GetCatalog" { sold_out() } else { RpcFate::Pass });
+    world.services.provider_override = Some(proxy.address().to_owned());
+    world.services.process(Role::Scheduler, 0).kill();
+    world.services.start();
+    world.patch("NodePool", "default", json!({"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})).await;
+    world.until("the node is held", |view| view.has_event("NodeClaim", "DisruptionBlocked", "Drifted, but")).await;
+    world.throughout(Duration::from_secs(15), "nothing is bought", |view| view.ever("NodeClaim") == 1).await;
+
+    proxy.on_call(|_| RpcFate::Pass);
+    world
+        .until("it is replaced", |view| view.ready("web") == 1 && view.nodes().iter().all(|it| it.label("v") == "2"))
+        .await;
 }

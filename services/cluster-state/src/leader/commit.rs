@@ -75,7 +75,7 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
         tracing::info!(count = outcome.rejections.len(), first, "parts of a plan no longer held");
         leader.metrics.rejections.inc_by(outcome.rejections.len() as u64);
     }
-    leader.work.finish(&grant, !outcome.rejections.is_empty(), plan.recheck);
+    leader.work.finish(&grant, !outcome.rejections.is_empty(), &plan);
     unfinished.disarm();
     outcome
 }

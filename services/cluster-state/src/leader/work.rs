@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tenon_model::duration;
+use tenon_model::{Plan, duration};
 use tenon_proto::Convert;
 use tenon_proto::cluster::v1::{LeaseWorkResponse, Revision, WorkKind};
 use tokio::sync::Notify;
@@ -28,8 +28,12 @@ const LANDING: Duration = Duration::from_secs(5);
 /// The least pause between searches for disruptions. A slow search is followed by a longer one.
 const DISRUPT_PAUSE: Duration = Duration::from_secs(3);
 const DISRUPT_COST_FACTOR: u32 = 5;
-/// Prices change without any change in the cluster.
+/// Catalogues change without any change in the cluster. So an idle one is searched again after a multiple of what the
+/// last search took, within these bounds, and sooner if that left a node which should go.
+const DISRUPT_BRISK: Duration = Duration::from_secs(30);
 const DISRUPT_IDLE: Duration = Duration::from_secs(600);
+const IDLE_COST_FACTOR: u32 = 400;
+const HELD_COST_FACTOR: u32 = 20;
 
 pub struct Board {
     batch_idle: Duration,
@@ -198,13 +202,13 @@ impl Board {
     }
 
     /// Ends a commit. With `again`, some of the plan did not hold.
-    pub fn finish(&self, grant: &Grant, again: bool, recheck: Option<Timestamp>) {
+    pub fn finish(&self, grant: &Grant, again: bool, plan: &Plan) {
         let now = Instant::now();
-        let routine = if grant.kind == WorkKind::Provision { PROVISION_RETRY } else { DISRUPT_IDLE };
+        let routine = if grant.kind == WorkKind::Provision { PROVISION_RETRY } else { rest(now - grant.since, plan) };
         let wait = if again {
             SOON
         } else {
-            recheck.map_or(routine, |time| duration::between(Timestamp::now(), time).clamp(SOON, routine))
+            plan.recheck.map_or(routine, |time| duration::between(Timestamp::now(), time).clamp(SOON, routine))
         };
         let mut slots = self.slots.lock();
         if grant.kind == WorkKind::Disrupt {
@@ -276,6 +280,11 @@ impl Board {
             return Ok(slots.slot(kind).out.insert(grant).clone());
         }
     }
+}
+
+fn rest(search: Duration, plan: &Plan) -> Duration {
+    let is_held = plan.kept.iter().any(|kept| kept.wanted.is_some());
+    (search * if is_held { HELD_COST_FACTOR } else { IDLE_COST_FACTOR }).clamp(DISRUPT_BRISK, DISRUPT_IDLE)
 }
 
 /// Whether anything may call for a launch, or a static pool for a removal.
