@@ -98,8 +98,10 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
                 x-kubernetes-validations:
-                - message: In and NotIn need a value
-                  rule: self.all(r, !(r.operator in ['In', 'NotIn']) || size(r.values) > 0)
+                - message: In needs a value
+                  rule: self.all(r, r.operator != 'In' || size(r.values) > 0)
+                - message: NotIn needs a value
+                  rule: self.all(r, r.operator != 'NotIn' || size(r.values) > 0)
                 - message: Gt, Lt, Gte and Lte take exactly one value, an integer of 0 or more
                   rule: >-
                     self.all(r, !(r.operator in ['Gt', 'Lt', 'Gte', 'Lte']) || (size(r.values) == 1

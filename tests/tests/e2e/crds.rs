@@ -264,7 +264,10 @@ mod upstream {
             // These apply to strings, and upstream has them on the list.
             ("pattern" | "maxLength", _) if path.ends_with(&format!("properties.values.{field}")) => vec![],
             ("pattern", Value::String(pattern)) => {
-                vec![format!("{path} = {}", pattern.replace(r"(\/)", "/").replace(['(', ')'], ""))]
+                vec![format!(
+                    "{path} = {}",
+                    pattern.replace(r"(\/)", "/").replace("{1}", "").replace(['(', ')', '^', '$'], "")
+                )]
             }
             ("x-kubernetes-validations", Value::Array(rules)) => vec![format!("{path} = {} rules", rules.len())],
             ("required", Value::Array(names)) => names.iter().map(|name| format!("{path} has {name}")).collect(),

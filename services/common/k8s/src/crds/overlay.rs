@@ -29,7 +29,8 @@ pub struct NodeOverlaySpec {
     /// Conditions on the labels of an instance type, its offering, and the pool that would launch it.
     #[schemars(length(max = 100), transform = without_min_values)]
     #[schemars(extend("x-kubernetes-list-type" = "atomic", "x-kubernetes-validations" = [
-        rule("self.all(r, !(r.operator in ['In', 'NotIn']) || size(r.values) > 0)", "In and NotIn need a value"),
+        rule("self.all(r, r.operator != 'In' || size(r.values) > 0)", "In needs a value"),
+        rule("self.all(r, r.operator != 'NotIn' || size(r.values) > 0)", "NotIn needs a value"),
         schema::bound_rule(),
     ]))]
     pub requirements: Vec<Requirement>,
