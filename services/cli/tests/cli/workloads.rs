@@ -11,7 +11,7 @@ fn types(objects: &[Value]) -> Vec<String> {
 #[test]
 fn the_json_has_the_fixed_keys() {
     let plan = plan(&[pod("web", pod_spec("1")), pod("big", pod_spec("500"))]);
-    let launch = json!({"nodePool": "default", "instanceType": "S", "capacityType": "on-demand", "pricePerHour": 0.1, "pods": ["default/web"]});
+    let launch = json!({"nodePool": "default", "instanceType": "S", "capacityType": "on-demand", "pricePerHour": 0.1, "pods": ["default/web"], "headroom": 0});
     assert_eq!(plan["launch"], json!([with(launch, json!({"zone": plan["launch"][0]["zone"].as_str().unwrap()}))]));
     assert_eq!((&plan["place"], &plan["remove"]), (&json!([]), &json!([])));
     assert_eq!(column(&plan, "unschedulable", "pod"), ["default/big"]);

@@ -178,7 +178,7 @@ fn the_reason_names_the_rule_for_each_pool() {
     tainted.spec.taints.push(Taint::new("gpu", Effect::NoSchedule));
     zonal.spec.requirements.push(one_of(keys::ZONE, &["b", "c"]));
     foreign.spec.node_class.kind = "OtherNodeClass".into();
-    let fixed = NodePool { replicas: Some(1), ..pool("static") };
+    let fixed = NodePool { replicas: Some(0), ..pool("static") };
     let mut scenario = Scenario::new(types(), [pool("default"), tainted, zonal, foreign, fixed]);
     scenario.add_pods("big", 1, selecting(keys::ZONE, "a", shape("big", 500_000, 64)));
     let parts = [
