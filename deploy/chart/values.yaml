@@ -13,17 +13,19 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Karpenter's own Lease, so that the two never act at once. Its namespace is the one that Karpenter runs in.
+# Elects the leader. It is Karpenter's own, so in Karpenter's namespace a takeover follows within a second.
 lease:
   name: karpenter-leader-election
   namespace: kube-system
 
 # Report what Tenon would do, with no right to do it.
 shadow: false
+# Take over from Karpenter once it has stopped. Without this, Tenon only reports where it finds Karpenter.
+takeOver: false
 # Guide kube-scheduler to the planned placement. This takes the right to patch pods' status.
 steering: true
-# Let tenon.dev/surge start a pod's successor before evicting it. This takes the right to patch pods.
-surge: false
+# Start a pod's successor before evicting it. This takes the right to patch pods.
+surge: true
 
 # Karpenter's. CapacityBuffer and NodeOverlay each need their CRD, and add the rights to it.
 featureGates:

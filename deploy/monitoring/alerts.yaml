@@ -3,12 +3,19 @@ groups:
   - name: tenon
     rules:
       - alert: TenonHasNoLeader
-        expr: absent(tenon_leader == 1) unless on () tenon_shadow_report_timestamp_seconds
+        expr: absent(tenon_leader == 1) unless on () tenon_standby{reason!="not_ready"} == 1
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: No replica of cluster-state holds the Lease, so Tenon launches and removes nothing
-          description: Look at the Lease's holder and the log of cluster-state. On standby beside Karpenter, this is expected.
+          description: Look at the Lease's holder and the log of cluster-state.
+      - alert: TenonStandsBy
+        expr: max by (reason) (tenon_standby{reason!="shadow"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Tenon has found Karpenter, and only reports ({{ $labels.reason }})
+          description: The log of cluster-state says what it found, and what would let it lead.
       - alert: TenonCannotWatch
         expr: karpenter_cluster_state_unsynced_time_seconds > 120
         labels: {severity: critical}
@@ -66,6 +73,13 @@ groups:
         annotations:
           summary: The machines of pool {{ $labels.nodepool }} keep failing to launch or to join
           description: Its NodeRegistrationHealthy condition has the last failure.
+      - alert: TenonPurchasesAreBraked
+        expr: avg_over_time(tenon_purchase_brakes[15m]) > 0.25
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Machines were bought that served no pod, so Tenon buys more slowly
+          description: The pool's PurchaseBrake events name the workload and the machine.
       - alert: TenonPoolIsNearItsLimit
         expr: karpenter_nodepools_usage / (karpenter_nodepools_limit > 0) > 0.9
         for: 15m

@@ -1,8 +1,11 @@
 {{- $values := deepCopy .Values.clusterState }}
-{{- $env := dict "PROVIDERS" (include "tenon.providers" .) "STEERING" .Values.steering }}
+{{- $env := dict "PROVIDERS" (include "tenon.providers" .) "STEERING" .Values.steering "SURGE" .Values.surge }}
 {{- $_ := set $env "LEADER_ELECTION_NAME" .Values.lease.name }}
 {{- $_ := set $env "LEADER_ELECTION_NAMESPACE" .Values.lease.namespace }}
 {{- include "tenon.setGates" (dict "root" . "env" $env) }}
+{{- if .Values.takeOver }}
+{{- $_ := set $env "TAKE_OVER" true }}
+{{- end }}
 {{- if .Values.shadow }}
 {{- /* With no Lease, each replica would report on its own. */}}
 {{- $_ := set $values "replicas" 1 }}

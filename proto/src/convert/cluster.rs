@@ -13,7 +13,7 @@ messages! {
     Condition => pb::Condition { kind status reason message since observed_generation }
     NodePool => pb::NodePool {
         name uid generation deleted labels annotations spec weight limits replicas consolidation_policy
-        consolidate_after budgets invalid status settings
+        consolidate_after budgets invalid status settings invalid_disruption stamped_by_karpenter
     }
     PoolStatus => pb::PoolStatus { conditions resources nodes node_class_observed_generation }
     Budget => pb::Budget { size reasons window }
@@ -39,18 +39,21 @@ messages! {
     Closure => pb::Closure { key node_class scope until message }
     Backoff => pb::Backoff { pool until message }
     Refusal => pb::Refusal { workload nodes before pools probe retry elsewhere message }
-    Unreadable => pb::Unreadable { kind key error }
+    Unreadable => pb::Unreadable { kind key error node }
+    ObservedRoom => pb::ObservedRoom { pool template instance_type allocatable static_pods until }
+    ObservedTaints => pb::ObservedTaints { pool template taints until count }
+    Brake => pb::Brake { workload pools until message }
 
     Pod => pb::Pod {
         key uid created deleted started node_name nominated_node_name unschedulable terminal ready volume_claims shape
-        running failed
+        running failed ephemeral_claims
     }
     PodShape => pb::PodShape {
         namespace labels owner requests node_selector node_affinity preferred_node_affinity tolerations host_ports
         spread affinity anti_affinity preferred_affinity preferred_anti_affinity priority critical gated
-        resource_claims do_not_disrupt deletion_cost termination_grace_period surge released
+        resource_claims do_not_disrupt deletion_cost termination_grace_period surge no_surge released runs_once safe_to_evict
     }
-    Released => pb::Released { replica_set since until }
+    Released => pb::Released { replica_set since until serving }
     Owner => pb::Owner { kind name }
     NodeTerm => pb::NodeTerm { labels fields }
     Weighted<NodeTerm> => pb::WeightedNodeTerm { weight term }
@@ -60,7 +63,10 @@ messages! {
     HostPort => pb::HostPort { ip port protocol }
     Spread => pb::Spread { topology_key max_skew required selector min_domains honor_node_affinity honor_node_taints }
     DaemonSet => pb::DaemonSet { key shape }
-    Pdb => pb::Pdb { key selector disruptions_allowed never_allows always_allows_unhealthy }
+    Pdb => pb::Pdb { key selector disruptions_allowed never_allows always_allows_unhealthy is_met is_relative }
+    Controller => pb::Controller {
+        key uid replicas names_node failure deployment template_hash max_surge max_unavailable no_surge ordered_from
+    }
 
     Plan => pb::Plan { launches placements moves unschedulable recheck kept surplus findings }
     PodRef => pb::PodRef { key uid }
@@ -99,7 +105,8 @@ macro_rules! kinds {
 
 kinds! {
     NodePool NodeClass NodeClaim Node Pod DaemonSet Namespace Pdb VolumeClaim Volume StorageClass CsiNode LearntLimits
-    Closure Unreadable Attachment Backoff Refusal NodeOverlay Buffer Headroom
+    Closure Unreadable Attachment Backoff Refusal NodeOverlay Buffer Headroom Deployment ReplicaSet StatefulSet
+    ReplicationController OtherOwner ObservedRoom ObservedTaints Brake
 }
 
 impl Convert<Vec<pb::Condition>> for Conditions {
@@ -141,16 +148,18 @@ impl Convert<Option<pb::DoNotDisrupt>> for DoNotDisrupt {
     fn to_wire(&self) -> Option<pb::DoNotDisrupt> {
         match self {
             Self::No => None,
-            Self::Always => Some(pb::DoNotDisrupt { period: None }),
-            Self::For(period) => Some(pb::DoNotDisrupt { period: period.to_wire() }),
+            Self::Always => Some(pb::DoNotDisrupt::default()),
+            Self::For(period) => Some(pb::DoNotDisrupt { period: period.to_wire(), unreadable: false }),
+            Self::Unreadable => Some(pb::DoNotDisrupt { period: None, unreadable: true }),
         }
     }
 
     fn from_wire(wire: Option<pb::DoNotDisrupt>) -> Result<Self, Invalid> {
-        match wire.map(|wire| wire.period) {
+        match wire.map(|wire| (wire.period, wire.unreadable)) {
             None => Ok(Self::No),
-            Some(None) => Ok(Self::Always),
-            Some(Some(period)) => Convert::from_wire(period).map(Self::For),
+            Some((None, false)) => Ok(Self::Always),
+            Some((None, true)) => Ok(Self::Unreadable),
+            Some((Some(period), _)) => Convert::from_wire(period).map(Self::For),
         }
     }
 }
@@ -167,7 +176,8 @@ mod tests {
     #[test]
     fn absent_and_empty_stay_apart() {
         let term = |selector| PodTerm { selector, ..PodTerm::default() };
-        for do_not_disrupt in [DoNotDisrupt::No, DoNotDisrupt::Always, DoNotDisrupt::For(Duration::ZERO)] {
+        use DoNotDisrupt::*;
+        for do_not_disrupt in [No, Always, For(Duration::ZERO), Unreadable] {
             let shape = PodShape {
                 affinity: vec![term(None), term(Some(vec![]))],
                 tolerations: vec![

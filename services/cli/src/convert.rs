@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::builder::PossibleValuesParser;
 
 use crate::manifest::kinds::NODE_CLASSES;
-use crate::manifest::{self, Document, Notes, schema, upgrade};
+use crate::manifest::{self, Notes, schema, upgrade};
 use crate::{BadInput, text};
 
 #[derive(clap::Args)]
@@ -22,25 +22,27 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let mut notes = Notes::default();
-    let documents = convert(args, &mut notes).map_err(BadInput::new)?;
-    let mut options = serde_saphyr::SerializerOptions::default();
-    // Long lines stay whole, so that user data reads as it was written.
-    options.folded_wrap_chars = usize::MAX;
-    let mut output = String::new();
-    for document in documents {
-        output += "---\n";
-        output += &serde_saphyr::to_string_with_options(&document.value, options.clone())?;
-    }
+    let output = convert(args, &mut notes).map_err(BadInput::new)?;
     notes.tell();
     text::print(&output)
 }
 
-fn convert(args: &Args, notes: &mut Notes) -> anyhow::Result<Vec<Document>> {
-    let mut documents = manifest::read(&args.files, None, notes)?;
+fn convert(args: &Args, notes: &mut Notes) -> anyhow::Result<String> {
+    let (mut documents, texts): (Vec<_>, Vec<_>) = manifest::read_with_texts(&args.files, notes)?.into_iter().unzip();
+    let originals: Vec<_> = documents.iter().map(|document| document.value.clone()).collect();
     upgrade::pools(&mut documents, args.node_class_kind.as_deref(), notes)?;
     upgrade::node_classes(&mut documents, notes)?;
-    for document in &documents {
+
+    let mut options = serde_saphyr::SerializerOptions::default();
+    // Long lines stay whole, so that user data reads as it was written.
+    options.folded_wrap_chars = usize::MAX;
+    let mut output = String::new();
+    for ((document, original), text) in documents.iter().zip(originals).zip(texts) {
         schema::ensure_known_fields(document).with_context(|| document.label())?;
+        output += &match text.filter(|_| document.value == original) {
+            Some(text) => text,
+            None => format!("---\n{}", serde_saphyr::to_string_with_options(&document.value, options.clone())?),
+        };
     }
-    Ok(documents)
+    Ok(output)
 }

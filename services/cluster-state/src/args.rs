@@ -15,7 +15,7 @@ pub struct Args {
     #[command(flatten)]
     pub providers: ProviderArgs,
     /// The Lease that elects the leader
-    #[arg(long, env = "LEADER_ELECTION_NAME", default_value = "karpenter-leader-election")]
+    #[arg(long, env = "LEADER_ELECTION_NAME", default_value = tenon_model::karpenter::LEASE_NAME)]
     pub leader_election_name: String,
     /// The Lease's namespace [default: this pod's, or the kubeconfig's]
     #[arg(long, env = "LEADER_ELECTION_NAMESPACE")]
@@ -23,6 +23,9 @@ pub struct Args {
     /// Only report what Tenon would do: take no Lease, and change nothing in Kubernetes or any cloud
     #[arg(long, env = "SHADOW")]
     pub shadow: bool,
+    /// Take over from Karpenter once it has stopped. Without this, Tenon stays in shadow mode where it finds Karpenter
+    #[arg(long, env = "TAKE_OVER")]
+    pub take_over: bool,
     /// The least pause between the reports of shadow mode
     #[arg(long, env = "SHADOW_INTERVAL", default_value = "30s", value_parser = parse)]
     pub shadow_interval: Duration,
@@ -48,7 +51,7 @@ pub struct Settings {
     /// A batch of pending pods closes after this long at the latest
     #[arg(long, env = "BATCH_MAX_DURATION", default_value = "10s", value_parser = parse)]
     pub batch_max_duration: Duration,
-    /// Guide kube-scheduler to the planned placement, with brief cordons and pods' nominatedNodeName
+    /// Guide kube-scheduler to the planned placement, with brief taints and pods' nominatedNodeName
     #[arg(long, env = "STEERING", default_value_t = true, action = ArgAction::Set)]
     pub steering: bool,
     /// Replace a NodeClaim whose Node has not joined this long after its launch
@@ -57,7 +60,10 @@ pub struct Settings {
     /// Replace a NodeClaim whose Node is not initialised this long after it joined
     #[arg(long, env = "INITIALIZATION_TIMEOUT", default_value = "15m", value_parser = parse)]
     pub initialization_timeout: Duration,
-    /// Keep a node if a pod that waits for its successor (tenon.dev/surge) has none Ready after this long
+    /// Start the successor of a Deployment's pod before evicting the pod. It takes the right to patch pods
+    #[arg(long, env = "SURGE", default_value_t = true, action = ArgAction::Set)]
+    pub surge: bool,
+    /// Keep a node if a pod that waits for its successor has none Ready after this long
     #[arg(long, env = "SURGE_TIMEOUT", default_value = "10m", value_parser = parse)]
     pub surge_timeout: Duration,
     /// How often to compare instances with NodeClaims, and how old either must be to count as orphaned

@@ -34,6 +34,11 @@ impl Error {
     pub fn code(&self) -> Option<u16> {
         self.api_status().map(|status| status.code)
     }
+
+    /// Whether the API server has said no, as for a policy or a missing right, so that trying again soon will not help.
+    pub fn is_refusal(&self) -> bool {
+        self.code().is_some_and(|code| (400..500).contains(&code) && ![401, 408, 429].contains(&code))
+    }
 }
 
 /// Repeats a step that reads the mirror and then writes, a few times, while the write finds that it was behind.

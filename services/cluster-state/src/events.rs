@@ -48,6 +48,12 @@ fn reference(api_version: &str, kind: &str, key: &str, uid: &str) -> ObjectRefer
     }
 }
 
+impl Subject for ObjectReference {
+    fn reference(&self) -> ObjectReference {
+        self.clone()
+    }
+}
+
 impl Subject for PodRef {
     fn reference(&self) -> ObjectReference {
         reference("v1", "Pod", &self.key, &self.uid)

@@ -47,13 +47,18 @@ impl Elector {
         Self { api: Api::namespaced(client, namespace), name: name.to_owned(), identity }
     }
 
-    /// Waits until this replica holds the Lease.
-    pub async fn acquire(&self) -> Arc<Term> {
+    /// Its namespace and name.
+    pub fn lease_name(&self) -> (&str, &str) {
+        (self.api.namespace().unwrap_or_default(), &self.name)
+    }
+
+    /// Waits until this replica holds the Lease. It asks `permit` each time that the Lease is to be had.
+    pub async fn acquire(&self, permit: impl AsyncFn() -> kube::Result<bool>) -> Arc<Term> {
         // Clocks differ, so a Lease counts as expired only once we have seen it stand still for its duration.
         let mut last_change = (None, Instant::now());
         loop {
             let start = Instant::now();
-            match timeout(CALL_TIMEOUT, self.try_acquire(&mut last_change)).await {
+            match timeout(CALL_TIMEOUT, self.try_acquire(&mut last_change, &permit)).await {
                 Ok(Ok(Some(lease))) => {
                     let transitions = lease.spec.as_ref().and_then(|spec| spec.lease_transitions).unwrap_or(0);
                     return Arc::new(Term {
@@ -73,7 +78,11 @@ impl Elector {
         }
     }
 
-    async fn try_acquire(&self, last_change: &mut (Option<LeaseSpec>, Instant)) -> kube::Result<Option<Lease>> {
+    async fn try_acquire(
+        &self,
+        last_change: &mut (Option<LeaseSpec>, Instant),
+        permit: &impl AsyncFn() -> kube::Result<bool>,
+    ) -> kube::Result<Option<Lease>> {
         let now = Some(MicroTime(Timestamp::now()));
         let ours = |transitions| LeaseSpec {
             holder_identity: Some(self.identity.clone()),
@@ -85,7 +94,7 @@ impl Elector {
         };
         let Some(mut lease) = self.api.get_opt(&self.name).await? else {
             // If it was deleted under its holder, that one may act until its time is up.
-            if last_change.0.is_some() && last_change.1.elapsed() < LEASE_DURATION {
+            if (last_change.0.is_some() && last_change.1.elapsed() < LEASE_DURATION) || !permit().await? {
                 return Ok(None);
             }
             let transitions = last_change.0.as_ref().and_then(|spec| spec.lease_transitions).map_or(0, next_transition);
@@ -102,7 +111,7 @@ impl Elector {
         let spec = lease.spec.take().unwrap_or_default();
         let duration = Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).unsigned_abs().into());
         let held = spec.holder_identity.is_some_and(|holder| !holder.is_empty() && holder != self.identity);
-        if held && last_change.1.elapsed() < duration {
+        if (held && last_change.1.elapsed() < duration) || !permit().await? {
             return Ok(None);
         }
         lease.spec = Some(ours(next_transition(spec.lease_transitions.unwrap_or(0))));
@@ -117,7 +126,7 @@ fn next_transition(transitions: i32) -> i32 {
 impl Term {
     /// Its namespace and name.
     pub fn lease_name(&self) -> (&str, &str) {
-        (self.elector.api.namespace().unwrap_or_default(), &self.elector.name)
+        self.elector.lease_name()
     }
 
     /// Checked before each change, because a process that was paused wakes up believing that it leads.

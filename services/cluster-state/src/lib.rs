@@ -4,10 +4,10 @@
 //! Kubernetes ─ watch ─▶ mirror ─ observers ─┬─▶ grpc: the state stream (every replica)
 //!     ▲                   ▲                 └─▶ leader: work, commits, pools, node classes
 //!     └──── store ────────┘                       ├─ lifecycle: launch, join, steer, terminate, collect
-//!        (writes, and their replies)              └─ disruption: moves
+//!        (writes, and their replies)              └─ disruption, evacuation: moves, and their pods
 //! ```
 //!
-//! In shadow mode there is no leader, and `shadow` puts questions to the schedulers in its place.
+//! Beside Karpenter there is no leader (`takeover`), and `shadow` puts questions to the schedulers in its place.
 //!
 //! Kubernetes is the only durable store. Whatever the leader holds in memory only saves time, and ends with its term.
 
@@ -17,6 +17,7 @@ mod conditions;
 mod disruption;
 mod distrust;
 mod error;
+mod evacuation;
 mod events;
 mod grpc;
 mod leader;
@@ -27,7 +28,9 @@ mod metrics;
 mod mirror;
 mod provider;
 mod records;
+mod role;
 mod shadow;
+mod takeover;
 
 use std::sync::Arc;
 
@@ -41,7 +44,8 @@ use crate::lease::Elector;
 use crate::metrics::Metrics;
 use crate::mirror::Mirror;
 use crate::provider::Provider;
-use crate::shadow::Shadow;
+use crate::shadow::{Preview, Shadow};
+use crate::takeover::{Standby, Takeover};
 
 const DEFAULT_PORT: u16 = 7400;
 
@@ -56,6 +60,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     // Dropping the set ends these tasks.
     let mut tasks = JoinSet::new();
+    mirror.update(|state| state.no_surge = !args.settings.surge);
     mirror::watch_cluster(&watches, &mirror, &args.feature_gates, &mut tasks);
     let mut providers = vec![];
     for addresses in args.providers.each() {
@@ -64,12 +69,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         providers.push(provider);
     }
     tasks.spawn(metrics.clone().report(mirror.clone(), service.readiness()));
+    let endpoint = leader::endpoint(&args.kube).await?;
+    let preview = || Preview::new(providers.clone(), watches.clone(), Facts::new(&endpoint));
+    let mut shadow = Shadow::new(mirror.clone(), preview(), args.shadow_interval, service.registry());
+    let (role, roles) = watch::channel(role::Role::Follower);
+    let routes = grpc::routes(mirror.clone(), roles);
     if args.shadow {
-        let facts = Facts::new(&leader::endpoint(&args.kube).await?);
-        let shadow = Shadow::new(mirror, providers, watches, facts, service.registry());
+        role::announce(&metrics, Some(&Standby::Shadow));
         return tokio::select! {
-            served = service.serve(shadow.routes()) => served,
-            never = shadow.run(args.shadow_interval) => match never {},
+            served = service.serve(routes) => served,
+            never = shadow.run(&role) => match never {},
         };
     }
     metrics.survey(service.registry(), &mirror, &providers, !args.disable_cluster_state_observability);
@@ -78,13 +87,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let lease_client = args.kube.client().await?;
     let namespace = args.leader_election_namespace.filter(|namespace| !namespace.is_empty());
     let namespace = namespace.unwrap_or_else(|| lease_client.default_namespace().to_owned());
-    let elector = Elector::new(lease_client, &namespace, &args.leader_election_name);
+    let takeover = Takeover {
+        is_asked: args.take_over,
+        elector: Elector::new(lease_client.clone(), &namespace, &args.leader_election_name),
+        client: lease_client,
+        mirror: mirror.clone(),
+        providers: providers.clone(),
+        preview: preview().into(),
+        clash: Arc::default(),
+    };
     let clients = Clients::new(&args.kube).await?;
-    let (settings, gates) = (args.settings, args.feature_gates);
-    let replica = Replica { mirror: mirror.clone(), providers, settings, gates, metrics, clients };
-    let (announce, leader) = watch::channel(None);
+    let replica = Replica { mirror, providers, settings: args.settings, gates: args.feature_gates, metrics, clients };
     let shutdown = service.shutdown();
-    let (served, ()) =
-        tokio::join!(service.serve(grpc::routes(mirror, leader)), replica.lead(elector, announce, shutdown));
-    served
+    tokio::join!(service.serve(routes), role::play(replica, takeover, shadow, role, shutdown)).0
 }

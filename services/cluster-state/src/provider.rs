@@ -50,6 +50,12 @@ impl Provider {
         self.handshake.wait().await
     }
 
+    /// Whether it is up at this moment.
+    pub async fn answers(&self) -> bool {
+        let reply = tokio::time::timeout(Duration::from_secs(2), self.client().handshake(HandshakeRequest {})).await;
+        reply.is_ok_and(|reply| reply.is_ok())
+    }
+
     pub fn handshake(&self) -> Option<&HandshakeResponse> {
         self.handshake.get()
     }

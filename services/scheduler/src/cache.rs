@@ -47,6 +47,12 @@ impl Cache {
         self.view.subscribe().wait_for(|view| view.as_ref().is_some_and(reached)).await.ok()?.clone()
     }
 
+    /// Waits until the copy is another replica's or another term's.
+    pub async fn leaves(&self, epoch: u64) {
+        let is_other = |view: &Option<View>| view.as_ref().is_some_and(|view| view.revision.epoch != epoch);
+        let _ = self.view.subscribe().wait_for(is_other).await;
+    }
+
     pub fn classes(&self) -> watch::Receiver<Vec<Arc<NodeClass>>> {
         self.classes.subscribe()
     }

@@ -31,8 +31,17 @@ pub async fn work(mut client: ClusterState, solver: Arc<Solver>) {
 }
 
 async fn lease(client: &mut ClusterState, solver: &Solver, name: &str) -> Result<(), Status> {
-    let mut lease = client.lease_work(LeaseWorkRequest { scheduler: name.to_owned() }).await?.into_inner();
-    let Some(work) = lease.message().await? else { return Ok(()) };
+    let Some(epoch) = solver.cache.current().map(|view| view.revision.epoch) else { return Ok(()) };
+    let waiting = async {
+        let request = LeaseWorkRequest { scheduler: name.to_owned(), epoch: Some(epoch) };
+        let mut lease = client.lease_work(request).await?.into_inner();
+        Ok::<_, Status>(lease.message().await?.map(|work| (work, lease)))
+    };
+    let leased = tokio::select! {
+        leased = waiting => leased?,
+        () = solver.cache.leaves(epoch) => None,
+    };
+    let Some((work, mut lease)) = leased else { return Ok(()) };
     let span = tracing::info_span!("plan", kind = work.kind().as_str_name());
     tenon_rpc::trace::set_parent(&span, &work.traceparent);
     // The stream is the lease: it stays open until the plan is in, and if it ends first the work is no longer ours.

@@ -132,7 +132,7 @@ fn typed<K: DeserializeOwned>(object: Value) -> K {
 /// Whether a pool would be used if it came from a file.
 fn is_sound_in_a_file(spec: &Value) -> bool {
     let pool = serde_json::from_value::<NodePool>(json!({"metadata": {"name": "trial"}, "spec": spec}));
-    pool.is_ok_and(|pool| matches!(pool.compact(), Ok(Object::NodePool(pool)) if pool.invalid.is_none()))
+    pool.is_ok_and(|pool| matches!(pool.compact(), Ok(Object::NodePool(pool)) if pool.invalid.is_none() && pool.invalid_disruption.is_none()))
 }
 
 async fn check_pools(client: &Client) {

@@ -48,7 +48,7 @@ async fn a_replacement_is_explained_while_held_and_is_on_record_afterwards() {
     let env = vec![("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", collector.local_addr().unwrap()))];
     let (world, proxy) = Setup { env, ..setup() }.start_behind_proxy().await;
     world.add_pool("default", never_consolidates(), &[]).await;
-    world.apply([deployment("web", 1, "1500m", &[]), pdb("web", 1), deployment("huge", 2, "500", &[])]).await;
+    world.apply([deployment("web", 1, "1500m", &[annotated("tenon.dev/surge", "false")]), pdb("web", 1), deployment("huge", 2, "500", &[])]).await;
     world.until_running("web", 1).await;
     let (node, old) = (world.names("Node").remove(0), world.names("NodeClaim").remove(0));
     let huge = world.read(|view| view.pods("huge")[0].name().to_owned());

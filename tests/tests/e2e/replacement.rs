@@ -31,7 +31,7 @@ fn from_then_on(holds: impl Fn(&View) -> bool) -> impl FnMut(&View) -> bool {
 #[tokio::test]
 async fn a_new_daemon_set_gets_room() {
     let world = setup().start().await;
-    world.add_pool("default", never_consolidates(), &[]).await;
+    world.add_pool("default", json!({}), &[]).await;
     world.apply([deployment("web", 2, "1", &[])]).await;
     world.until_running("web", 2).await;
     world.check("one small node is full", |view| view.types() == ["S"]);

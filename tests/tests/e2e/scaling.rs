@@ -210,10 +210,10 @@ async fn nodes_that_boot_behind_a_taint_are_held_until_their_pods_are_steered() 
     world
         .until("all run", |view| ["five", "two", "one"].iter().all(|app| view.ready(app) == 6) && view.is_steady())
         .await;
-    // kube-scheduler may drop any hint, so where the pods land is for the benchmarks to judge.
+    world.check("the pods fill the six nodes that were planned", |view| view.ever("NodeClaim") == 6);
     world.check("a node was held, had a pod hinted to it, and was then released", |view| {
         view.nodes().into_iter().map(Json::name).any(|node| {
-            let is_held = |it: &Change| !it.object.annotation(keys::STEERING_HOLD).is_empty();
+            let is_held = |it: &Change| it.object.has_taint(keys::STEERING_HOLD);
             let steps = [
                 view.first("Node", |it| {
                     it.object.name() == node && is_held(it) && it.object.has_taint("example.com/booting")

@@ -143,8 +143,8 @@ impl ControlPlane {
     }
 
     fn start_etcd(&mut self, programs: &Programs) -> anyhow::Result<String> {
-        let clients = format!("http://127.0.0.1:{}", free_port()?);
-        let peers = format!("http://127.0.0.1:{}", free_port()?);
+        // Sockets in the plane's private folder. etcd asks no caller who it is, so a port would be open to every user.
+        let (clients, peers) = ("unix://etcd-clients:0", "unix://etcd-peers:0");
         let args = [
             "--data-dir=etcd",
             &format!("--listen-client-urls={clients}"),
@@ -154,7 +154,7 @@ impl ControlPlane {
             &format!("--initial-cluster=default={peers}"),
         ];
         self.spawn(&programs.etcd, &args)?;
-        Ok(clients)
+        Ok(clients.to_owned())
     }
 
     fn start_api_server(

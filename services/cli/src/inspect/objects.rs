@@ -28,7 +28,8 @@ impl Update {
         match self {
             Self::Seen(kind, key, object) => {
                 forget(cluster, kind, &key);
-                let unreadable = |error| Object::Unreadable(Unreadable { kind: kind.to_string(), key, error }.into());
+                let unreadable =
+                    |error| Object::Unreadable(Unreadable { kind: kind.to_string(), key, error, node: None }.into());
                 cluster.insert(object.unwrap_or_else(unreadable));
             }
             Self::Gone(kind, key) => forget(cluster, kind, &key),

@@ -1,6 +1,6 @@
 //! Finds and reads what the leader has written down.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -9,16 +9,17 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
+use tenon_k8s::compact::election;
 use tenon_k8s::records::{
     CONTENT, Entry, HISTORY, LABEL, LEASE, NODE_REASONS, NodeReasons, POD_REASONS, PodReasons, REASONS,
 };
 use tenon_model::duration::between;
+use tenon_model::karpenter::{Election, Holder, LEASE_NAME};
 
 use super::objects::api_error;
 use super::style::age;
 use crate::text::{causes, count};
 
-const USUAL_LEASE: &str = "karpenter-leader-election";
 /// Several times the Lease's duration, since this clock is not the leader's.
 const SILENCE: Duration = Duration::from_secs(60);
 
@@ -28,6 +29,8 @@ pub(super) struct Records {
     pub(super) nodes: NodeReasons,
     /// The oldest first.
     pub(super) history: Vec<Entry>,
+    /// Who leads, if it is not Tenon.
+    pub(super) other_leader: Option<String>,
     /// Why to doubt them.
     pub(super) notes: Vec<String>,
 }
@@ -68,9 +71,10 @@ impl Records {
         }
         let mut records = Self::parse(maps.iter().filter(|map| map.annotations().contains_key(LEASE)));
         let (namespace, lease) =
-            homes.first_key_value().map_or((namespace, USUAL_LEASE), |(at, lease)| (Some(at), lease));
+            homes.first_key_value().map_or((namespace, LEASE_NAME), |(at, lease)| (Some(at), lease));
         // Not everybody may read Leases, and the records are of use without.
-        records.notes.extend(absence(client, namespace, lease).await.unwrap_or_default());
+        records.other_leader = other_leader(client, namespace, lease).await.unwrap_or_default();
+        records.notes.extend(records.other_leader.clone());
         Ok(records)
     }
 
@@ -101,19 +105,26 @@ impl Records {
     }
 }
 
-/// Says so if no replica leads.
-async fn absence(client: &Client, namespace: Option<&str>, name: &str) -> anyhow::Result<Option<String>> {
-    let api = namespace.map_or_else(|| Api::all(client.clone()), |it| Api::<Lease>::namespaced(client.clone(), it));
-    let leases =
-        api.list(&ListParams::default().fields(&format!("metadata.name={}", super::object_name(name)?))).await?;
-    let held = |lease: &Lease| {
-        let spec = lease.spec.as_ref().filter(|spec| spec.holder_identity.as_ref().is_some_and(|it| !it.is_empty()))?;
-        Some(between(spec.renew_time.as_ref()?.0, Timestamp::now()))
-    };
-    Ok(match leases.iter().filter_map(held).min() {
-        Some(silent) if silent < SILENCE => None,
-        Some(silent) => Some(format!("Tenon is not running: its Lease {name} was last renewed {} ago", age(silent))),
-        None => Some(format!("Tenon is not running: nobody holds a Lease {name}")),
+async fn other_leader(client: &Client, namespace: Option<&str>, name: &str) -> anyhow::Result<Option<String>> {
+    let mut elections = vec![];
+    for name in BTreeSet::from([name, LEASE_NAME]) {
+        let params = ListParams::default().fields(&format!("metadata.name={}", super::object_name(name)?));
+        let leases = match (Api::<Lease>::all(client.clone()).list(&params).await, namespace) {
+            (Err(_), Some(namespace)) => Api::namespaced(client.clone(), namespace).list(&params).await?,
+            (leases, _) => leases?,
+        };
+        elections.extend(leases.iter().map(election).filter(|it| !it.identity.is_empty()));
+    }
+    let silence = |it: &Election| between(it.renewed.unwrap_or_default(), Timestamp::now());
+    let is_absent = "Tenon is not running, or is in shadow mode or on standby";
+    Ok(match elections.iter().min_by_key(|it| (silence(it) >= SILENCE, it.holder != Holder::Tenon, silence(it))) {
+        None => Some(format!("{is_absent}: nobody holds a Lease {name}")),
+        Some(it) if silence(it) >= SILENCE => {
+            Some(format!("{is_absent}: Lease {} was last renewed {} ago", it.key, age(silence(it))))
+        }
+        Some(it) => {
+            (it.holder == Holder::Other).then(|| format!("Karpenter leads ({} holds Lease {})", it.identity, it.key))
+        }
     })
 }
 

@@ -10,9 +10,10 @@ use super::{Document, Notes};
 use crate::text::nearest;
 
 /// The annotations that are kept, by prefix. Others may hold anything, the whole applied manifest included.
-const ANNOTATIONS: [&str; 8] = [
+const ANNOTATIONS: [&str; 9] = [
     "karpenter.sh/",
     "tenon.dev/",
+    tenon_model::keys::SAFE_TO_EVICT,
     "controller.kubernetes.io/pod-deletion-cost",
     "kubernetes.io/config.mirror",
     "storageclass.beta.kubernetes.io/is-default-class",

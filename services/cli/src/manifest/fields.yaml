@@ -36,6 +36,7 @@ Pod:
     priorityClassName: all
     resourceClaims: all
     resources: all
+    restartPolicy: all
     runtimeClassName: all
     schedulingGates: all
     terminationGracePeriodSeconds: all
@@ -61,16 +62,19 @@ DaemonSet:
   spec:
     template: &template {metadata: *metadata, spec: *pod}
 PodTemplate: {metadata: *metadata, template: *template}
-Deployment: &replicated
+Deployment:
+  metadata: *metadata
+  spec: {replicas: all, strategy: all, template: *template}
+ReplicaSet: &replicated
   metadata: *metadata
   spec: {replicas: all, template: *template}
-ReplicaSet: *replicated
 ReplicationController: *replicated
 StatefulSet:
   metadata: *metadata
   spec:
     replicas: all
     ordinals: all
+    podManagementPolicy: all
     template: *template
     volumeClaimTemplates: {metadata: *metadata, spec: *claim}
 Job:
@@ -129,7 +133,7 @@ CSINode:
 PodDisruptionBudget:
   metadata: *metadata
   spec: all
-  status: {disruptionsAllowed: all, observedGeneration: all}
+  status: {disruptionsAllowed: all, currentHealthy: all, desiredHealthy: all, observedGeneration: all}
 LimitRange: {metadata: *metadata, spec: all}
 PriorityClass: {metadata: *metadata, value: all, globalDefault: flag}
 RuntimeClass: {metadata: *metadata, overhead: all, scheduling: all}

@@ -5,10 +5,12 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, bail, ensure};
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+/// What Helm prints among its output when it fetches a chart from a registry.
+const HELM_CHATTER: [&str; 2] = ["Pulled: ", "Digest: sha256:"];
 const STDIN: &str = "-";
 
 pub(super) struct File {
@@ -59,26 +61,19 @@ impl File {
         let mut bytes = Vec::new();
         let length = reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
         ensure!(length as u64 <= MAX_FILE_BYTES, "it is larger than the limit of 1 GiB");
-        let text = decode(bytes)?;
-        // Joining files with `cat` leaves their marks at the starts of lines.
-        let text = if text.contains('\u{feff}') { text.replace("\n\u{feff}", "\n") } else { text };
-        Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
-    }
-}
-
-/// UTF-16 is what `kubectl get -o yaml > file` writes in Windows PowerShell.
-fn decode(bytes: Vec<u8>) -> anyhow::Result<String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                anyhow!("line {} is not UTF-8; save the file as UTF-8", valid.split(|byte| *byte == b'\n').count())
-            });
+        // UTF-16 is what `kubectl get -o yaml > file` writes in Windows PowerShell.
+        let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+        if let Some((before, _)) = text.split_once(char::REPLACEMENT_CHARACTER).filter(|_| is_damaged) {
+            bail!("line {} is not {}; save the file as UTF-8", before.split('\n').count(), encoding.name());
         }
-    };
-    let (pairs, rest) = bytes.as_chunks();
-    ensure!(rest.is_empty(), "it is UTF-16 that ends in mid-character");
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().context("it is not valid UTF-16")
+        // Joining files with `cat` leaves their marks at the starts of lines.
+        let lines = text.split_inclusive('\n').map(|line| line.trim_start_matches('\u{feff}'));
+        Ok(lines
+            .map(|line| if HELM_CHATTER.iter().any(|start| line.starts_with(start)) { "\n" } else { line })
+            .collect())
+    }
+
+    pub(super) fn is_kustomization(&self) -> bool {
+        self.path.file_stem().is_some_and(|stem| stem == "kustomization")
+    }
 }

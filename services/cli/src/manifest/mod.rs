@@ -3,23 +3,27 @@
 pub(crate) mod fields;
 mod files;
 pub(crate) mod kinds;
+pub(crate) mod kustomize;
 mod parse;
 pub(crate) mod schema;
 pub(crate) mod template;
 pub(crate) mod upgrade;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use self::files::File;
+use self::parse::Words;
 use crate::text::tell;
 
 /// Beyond this many, notes are counted and not shown.
 const MAX_NOTES_SHOWN: usize = 30;
+const FAILED_WRITER: &str = "see whether the command that wrote it failed";
 
 /// One object, and where it came from.
 pub(crate) struct Document {
@@ -99,28 +103,60 @@ pub(crate) fn read(paths: &[PathBuf], except: Option<&Path>, notes: &mut Notes) 
     let except = except.and_then(|path| path.canonicalize().ok());
     let mut documents = Vec::new();
     for file in files::find(paths)? {
-        if except.is_some() && file.path.canonicalize().ok() == except {
-            continue;
+        if except.is_none() || file.path.canonicalize().ok() != except {
+            documents.extend(objects(&file, &file.read().with_context(|| file.name())?, Words::AsText, notes)?);
         }
-        let source: Arc<str> = file.name().into();
-        let text = file.read().with_context(|| source.clone())?;
-        let mut objects = Vec::new();
-        for (index, value) in parse::documents(&text).with_context(|| source.clone())?.into_iter().enumerate() {
-            let place = || format!("{source}: document {}", index + 1);
-            if !unpack(value, None, &mut objects).with_context(place)? {
-                // A folder may well hold a chart's values or a tool's settings.
-                if !file.found_in_folder {
-                    bail!("{}: it is not a Kubernetes object, which has an apiVersion and a kind", place());
-                }
-                notes.add(format!("{} is not a Kubernetes object, and was ignored", place()));
-            }
-        }
-        if text.trim().is_empty() {
-            notes.add(format!("{source} is empty"));
-        }
-        documents.extend(objects.into_iter().map(|value| Document { source: source.clone(), value }));
     }
+    ensure!(paths.is_empty() || !documents.is_empty(), "there is no object in the input; {FAILED_WRITER}");
     Ok(documents)
+}
+
+/// As [`read`], but with the values that kubectl would see. An object that is a YAML document comes with its text.
+pub(crate) fn read_with_texts(paths: &[PathBuf], notes: &mut Notes) -> anyhow::Result<Vec<(Document, Option<String>)>> {
+    let mut all = Vec::new();
+    for file in files::find(paths)? {
+        let text = file.read().with_context(|| file.name())?;
+        let documents = objects(&file, &text, Words::AsBooleans, notes)?;
+        let is_yaml = !text.trim_start().starts_with(['{', '[']);
+        let parts = parse::split(if is_yaml { &text } else { "" }).into_iter().filter_map(|mut part| {
+            part.extend((!part.ends_with('\n')).then_some('\n'));
+            let [value] = <[Value; 1]>::try_from(parse::documents(&part, Words::AsBooleans).ok()?).ok()?;
+            Some((value.to_string(), part))
+        });
+        let texts: HashMap<_, _> = parts.collect();
+        for document in documents {
+            let text = texts.get(&document.value.to_string()).cloned();
+            all.push((document, text));
+        }
+    }
+    ensure!(!all.is_empty(), "there is no object in the input; {FAILED_WRITER}");
+    Ok(all)
+}
+
+fn objects(file: &File, text: &str, words: Words, notes: &mut Notes) -> anyhow::Result<Vec<Document>> {
+    let source: Arc<str> = file.name().into();
+    let values = parse::documents(text, words).with_context(|| source.clone())?;
+    if values.iter().all(Value::is_null) {
+        ensure!(file.found_in_folder, "{source} is empty; {FAILED_WRITER}");
+        notes.add(format!("{source} is empty"));
+    }
+    let mut objects = Vec::new();
+    for (index, mut value) in values.into_iter().enumerate() {
+        let place = || format!("{source}: document {}", index + 1);
+        if let Some(fields) = value.as_object_mut().filter(|_| file.is_kustomization()) {
+            fields.entry("kind").or_insert(kustomize::KIND.into());
+        }
+        let is_patch = kustomize::is_json_patch(&value);
+        ensure!(file.found_in_folder || !is_patch, "{}: it is a kustomize patch; {}", place(), kustomize::ADVICE);
+        if !unpack(value, None, &mut objects).with_context(place)? {
+            // A folder may well hold a chart's values or a tool's settings.
+            if !file.found_in_folder {
+                bail!("{}: it is not a Kubernetes object, which has an apiVersion and a kind", place());
+            }
+            notes.add(format!("{} is not a Kubernetes object, and was ignored", place()));
+        }
+    }
+    Ok(objects.into_iter().map(|value| Document { source: source.clone(), value }).collect())
 }
 
 /// Returns false if any of `value` is no object at all. The items of a typed list may leave their type to `list`.

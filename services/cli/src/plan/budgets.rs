@@ -1,12 +1,12 @@
 //! The status that the controller manager would give a PodDisruptionBudget that has none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tenon_k8s::compact::Compact;
-use tenon_model::{Cluster, Key, Object};
+use tenon_model::{Cluster, Key, Object, PdbIndex};
 
 #[derive(Default)]
 pub(super) struct Budgets(BTreeMap<Key, PodDisruptionBudgetSpec>);
@@ -22,10 +22,16 @@ impl Budgets {
     }
 
     pub(super) fn settle(self, cluster: &mut Cluster) {
+        let (index, mut counts) = (PdbIndex::new(cluster), HashMap::<Key, (i64, i64)>::new());
+        for pod in cluster.pods.values().filter(|pod| pod.is_active() && !self.0.is_empty()) {
+            for budget in index.covering(&pod.shape) {
+                let (all, healthy) = counts.entry(budget.key.clone()).or_default();
+                (*all, *healthy) = (*all + 1, *healthy + i64::from(pod.ready));
+            }
+        }
         for (key, spec) in self.0 {
             let Some(budget) = cluster.pdbs.get_mut(&key).map(Arc::make_mut) else { continue };
-            let covered = cluster.pods.values().filter(|pod| pod.is_active() && budget.covers(&pod.shape));
-            let (all, healthy) = covered.fold((0, 0), |(all, healthy), pod| (all + 1, healthy + i64::from(pod.ready)));
+            let (all, healthy) = counts.get(&key).copied().unwrap_or_default();
             let needed = match (&spec.max_unavailable, &spec.min_available) {
                 (Some(most), _) => scaled(most, all).map(|most| all - most),
                 (None, Some(least)) => scaled(least, all),
@@ -33,6 +39,7 @@ impl Budgets {
             };
             let allowed = needed.map_or(0, |needed| healthy - needed.clamp(0, healthy));
             budget.disruptions_allowed = allowed.try_into().unwrap_or(i32::MAX);
+            budget.is_met = needed.is_some_and(|needed| 0 < needed && needed <= healthy);
         }
     }
 }

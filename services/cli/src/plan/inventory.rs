@@ -17,7 +17,7 @@ use super::volumes::Volumes;
 use super::workloads::Workloads;
 use super::{features, nodes};
 use crate::manifest::kinds::{NODE_CLASSES, PLANNED};
-use crate::manifest::{Document, Notes, fields, template};
+use crate::manifest::{Document, Notes, fields, kustomize, template};
 use crate::text::{count, nearest};
 
 /// Kinds that change how other objects are read, and so go first.
@@ -39,7 +39,13 @@ pub(super) fn cluster(mut documents: Vec<Document>, catalog: &Catalog, notes: &m
         if !document.is_stored() {
             let namespace = document.text("/metadata/namespace").unwrap_or("default");
             let identity = [document.kind(), namespace, document.name()].map(str::to_owned);
-            if let Some(earlier) = sources.insert(identity, document.source.clone()) {
+            let may_be_patch = kustomize::may_be_patch(&document);
+            if let Some((earlier, was_patch)) = sources.insert(identity, (document.source.clone(), may_be_patch)) {
+                let advice = kustomize::ADVICE;
+                ensure!(
+                    may_be_patch == was_patch,
+                    "{label}: it or the one in {earlier} is a kustomize patch; {advice}"
+                );
                 notes.add(format!("{label}: it replaces the one of that name in {earlier}"));
             }
         }
@@ -51,6 +57,7 @@ pub(super) fn cluster(mut documents: Vec<Document>, catalog: &Catalog, notes: &m
     features::size_buffers(&mut cluster, &workloads, notes);
     workloads.expand(&mut cluster, &admission, &volumes, notes)?;
     nodes::add_missing_claims(&mut cluster, notes);
+    volumes.assume_ephemeral_classes(&mut cluster, notes);
     budgets.settle(&mut cluster);
     add_missing_namespaces(&mut cluster);
     Ok(cluster)
@@ -152,7 +159,7 @@ impl Inventory {
         }
         pod.unschedulable = pod.node_name.is_none();
         pod.ready |= pod.node_name.is_some() && document.value["status"]["conditions"].is_null();
-        if let Some(spec) = source.spec.as_ref().filter(|_| pod.unschedulable) {
+        if let Some(spec) = &source.spec {
             for (volume, template) in self.volumes.ephemeral_claims(spec, &mut self.cluster, notes)? {
                 template.create(format!("{}-{volume}", pod.key).into(), &mut self.cluster);
             }
@@ -170,7 +177,7 @@ pub(super) fn namespace(stated: &Option<String>) -> &str {
 fn setting<K: Compact>(document: &Document, notes: &mut Notes) -> anyhow::Result<Object> {
     let object = document.decode::<K>(notes)?.compact()?;
     let fault = match &object {
-        Object::NodePool(pool) => pool.invalid.as_ref(),
+        Object::NodePool(pool) => pool.invalid.as_ref().or(pool.invalid_disruption.as_ref()),
         Object::NodeOverlay(overlay) => overlay.invalid.as_ref(),
         Object::Buffer(buffer) => buffer.invalid.as_ref(),
         _ => None,
@@ -178,8 +185,9 @@ fn setting<K: Compact>(document: &Document, notes: &mut Notes) -> anyhow::Result
     if let Some(fault) = fault {
         ensure!(document.is_stored(), "{fault}");
     }
-    if let (Some(fault), Object::NodePool(_)) = (fault, &object) {
-        notes.add(format!("{}: it launches nothing: {fault}", document.label()));
+    if let (Some(fault), Object::NodePool(pool)) = (fault, &object) {
+        let verb = if pool.invalid.is_some() { "launches" } else { "disrupts" };
+        notes.add(format!("{}: it {verb} nothing: {fault}", document.label()));
     }
     Ok(object)
 }

@@ -24,7 +24,7 @@ use tenon_compat::{FeatureGates, Gate};
 use tenon_engine::Options;
 
 use self::report::Report;
-use crate::manifest::{self, Document, Notes, schema, upgrade};
+use crate::manifest::{self, Document, Notes, kustomize, schema, upgrade};
 use crate::{BadInput, catalog, snapshot, text};
 
 #[derive(clap::Args)]
@@ -92,7 +92,8 @@ fn read_files(args: &Args, notes: &mut Notes) -> anyhow::Result<(Option<Timestam
             taken = taken.max(Some(time));
             objects.extend(items);
         } else {
-            schema::ensure_known_fields(&document).with_context(|| document.label())?;
+            let checked = schema::ensure_known_fields(&document).and_then(|()| kustomize::ensure_whole(&document));
+            checked.with_context(|| document.label())?;
             objects.push(document);
         }
     }

@@ -76,6 +76,15 @@ impl Volumes {
         Ok(templates)
     }
 
+    /// A pod's successor gets a new ephemeral volume, so its class matters even though the claim is bound.
+    pub(super) fn assume_ephemeral_classes(&self, cluster: &mut Cluster, notes: &mut Notes) {
+        let pods = cluster.pods.values().filter(|pod| self.classes.is_empty() && pod.node_name.is_some());
+        for key in pods.flat_map(|pod| pod.ephemeral_claims.clone()).collect::<Vec<_>>() {
+            let Some(claim) = cluster.volume_claims.get_mut(&key).map(Arc::make_mut) else { continue };
+            assume(claim.storage_class.get_or_insert(ASSUMED_DEFAULT.into()).clone(), cluster, notes);
+        }
+    }
+
     pub(super) fn template(
         &self,
         claim: PersistentVolumeClaim,
@@ -114,10 +123,14 @@ impl Volumes {
             claim.storage_class = default.map(Into::into);
         }
         if let Some(name) = claim.storage_class.clone().filter(|_| assume_class) {
-            notes.add("the input has no StorageClass, so new volumes are assumed to be possible in any zone".into());
-            let class = model::StorageClass { name, wait_for_first_consumer: true, ..Default::default() };
-            cluster.insert(Object::StorageClass(Arc::new(class)));
+            assume(name, cluster, notes);
         }
         Ok(claim)
     }
+}
+
+fn assume(name: Key, cluster: &mut Cluster, notes: &mut Notes) {
+    notes.add("the input has no StorageClass, so new volumes are assumed to be possible in any zone".into());
+    let class = model::StorageClass { name, wait_for_first_consumer: true, ..Default::default() };
+    cluster.insert(Object::StorageClass(Arc::new(class)));
 }

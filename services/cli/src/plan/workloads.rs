@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use k8s_openapi::api::apps::v1::StatefulSetOrdinals;
+use k8s_openapi::api::apps::v1::{DeploymentStrategy, StatefulSetOrdinals};
 use k8s_openapi::api::batch::v1::JobStatus;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodSpec, PodTemplate, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
-use tenon_k8s::compact::pod_shape;
-use tenon_model::{Cluster, Key, Owner, Pod, PodShape};
+use tenon_k8s::compact::{pod_shape, with_strategy};
+use tenon_model::{Cluster, Controller, Key, Object, Owner, Pod, PodShape};
 
 use super::admission::Admission;
 use super::inventory::namespace;
@@ -38,6 +38,8 @@ struct Spec {
     completions: Option<u32>,
     #[serde(default)]
     suspend: bool,
+    strategy: Option<DeploymentStrategy>,
+    pod_management_policy: Option<String>,
     ordinals: Option<StatefulSetOrdinals>,
     #[serde(default)]
     volume_claim_templates: Vec<PersistentVolumeClaim>,
@@ -48,6 +50,14 @@ struct Id {
     namespace: String,
     name: String,
     kind: String,
+}
+
+impl Id {
+    /// That of its pods.
+    fn owner(&self) -> Owner {
+        let kind = if self.kind == "Deployment" { "ReplicaSet" } else { &self.kind };
+        Owner { kind: kind.into(), name: self.name.clone() }
+    }
 }
 
 struct Workload {
@@ -105,6 +115,7 @@ impl Workloads {
         volumes: &Volumes,
         notes: &mut Notes,
     ) -> anyhow::Result<()> {
+        self.adopt(cluster);
         let mut owned = self.pods_by_workload(cluster);
         let mut order: Vec<_> = self.all.iter().filter(|(id, _)| self.deployment_of(id).is_none()).collect();
         // A StatefulSet's pods must have their names, which its volume claims repeat. Any other's can make way.
@@ -118,7 +129,52 @@ impl Workloads {
                 created.with_context(|| workload.label.clone())?;
             }
         }
+        self.add_controllers(cluster);
         Ok(())
+    }
+
+    /// Each wants the pods that it has: an input may hold only some of them.
+    fn add_controllers(&self, cluster: &mut Cluster) {
+        let mut counts = BTreeMap::<Id, u32>::new();
+        for pod in cluster.pods.values().filter(|pod| pod.is_active()) {
+            let Some(Owner { kind, name }) = pod.shape.owner.clone() else { continue };
+            *counts.entry(Id { namespace: pod.shape.namespace.clone(), name, kind }).or_default() += 1;
+        }
+        let key = |id: &Id| Key::from(format!("{}/{}", id.namespace, id.name));
+        for (id, replicas) in counts {
+            let deployment = self.deployment_of(&id);
+            let Some(Workload { manifest, .. }) = self.all.get(deployment.as_ref().unwrap_or(&id)) else { continue };
+            let names_node =
+                pod_spec(manifest).is_ok_and(|spec| spec.node_name.as_ref().is_some_and(|it| !it.is_empty()));
+            let (spec, own) =
+                (&manifest.spec, Controller { key: key(&id), replicas, names_node, ..Controller::default() });
+            if let Some(deployment) = &deployment {
+                let whole =
+                    Controller { key: key(deployment), replicas: spec.replicas.unwrap_or(replicas), ..own.clone() };
+                cluster.insert(Object::Deployment(with_strategy(whole, spec.strategy.as_ref()).into()));
+            }
+            let first = spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or(0).unsigned_abs();
+            let is_whole = spec.replicas.unwrap_or(1) == replicas;
+            let ordered_from = (is_whole && spec.pod_management_policy.as_deref() != Some("Parallel")).then_some(first);
+            cluster.insert(match id.kind.as_str() {
+                "ReplicaSet" => {
+                    Object::ReplicaSet(Controller { deployment: deployment.map(|it| it.name), ..own }.into())
+                }
+                "ReplicationController" => Object::ReplicationController(own.into()),
+                "StatefulSet" => Object::StatefulSet(Controller { ordered_from, ..own }.into()),
+                _ => continue,
+            });
+        }
+    }
+
+    /// Gives owners to the pods of dumps that lack owner references.
+    fn adopt(&self, cluster: &mut Cluster) {
+        let bare = cluster.pods.values().filter(|pod| pod.shape.owner.is_none() && pod.shape.released.is_none());
+        let adopted: Vec<_> = bare.filter_map(|pod| Some((Pod::clone(pod), self.adopter_of(pod)?))).collect();
+        for (mut pod, id) in adopted {
+            Arc::make_mut(&mut pod.shape).owner = Some(id.owner());
+            cluster.insert(Object::Pod(pod.into()));
+        }
     }
 
     /// The Deployment in the input that a ReplicaSet belongs to, whether or not the ReplicaSet is there too.
@@ -130,6 +186,7 @@ impl Workloads {
                 ..
             }) => &owners.iter().find(|owner| owner.kind == "Deployment")?.name,
             Some(workload) if !workload.shape.labels.contains_key("pod-template-hash") => return None,
+            None if self.all.contains_key(&Id { kind: "Deployment".into(), ..set.clone() }) => &set.name,
             _ => set.name.rsplit_once('-').map_or(set.name.as_str(), |(name, _hash)| name),
         };
         let id = Id { namespace: set.namespace.clone(), name: name.to_owned(), kind: "Deployment".into() };
@@ -139,22 +196,18 @@ impl Workloads {
     fn pods_by_workload(&self, cluster: &Cluster) -> HashMap<Id, Vec<Arc<Pod>>> {
         let mut owned = HashMap::<_, Vec<_>>::new();
         for pod in cluster.pods.values() {
-            let id = match &pod.shape.owner {
-                Some(Owner { kind, name }) => {
-                    let id = Id { namespace: pod.shape.namespace.clone(), name: name.clone(), kind: kind.clone() };
-                    Some(self.deployment_of(&id).unwrap_or(id))
-                }
-                None => self.adopter_of(pod),
-            };
+            let Some(Owner { kind, name }) = pod.shape.owner.clone() else { continue };
+            let id = Id { namespace: pod.shape.namespace.clone(), name, kind };
+            let id = self.deployment_of(&id).unwrap_or(id);
             // A failed pod is replaced, except that a Job's finished pods are its work done.
-            if let Some(id) = id.filter(|id| pod.is_active() || id.kind == "Job") {
+            if pod.is_active() || id.kind == "Job" {
                 owned.entry(id).or_default().push(pod.clone());
             }
         }
         owned
     }
 
-    /// For dumps that lack owner references: the workload whose name and labels the pod bears.
+    /// The workload whose name and labels the pod bears.
     fn adopter_of(&self, pod: &Pod) -> Option<Id> {
         pod.name().rmatch_indices('-').find_map(|(end, _)| {
             let first =
@@ -163,7 +216,7 @@ impl Workloads {
                 self.all.range(&first..).take_while(|(id, _)| id.namespace == first.namespace && id.name == first.name);
             let bears = |(key, value)| pod.shape.labels.get::<String>(key) == Some(value);
             let (id, _) = named.find(|(_, workload)| workload.shape.labels.iter().all(bears))?;
-            Some(self.deployment_of(id).unwrap_or_else(|| id.clone()))
+            Some(id.clone())
         })
     }
 }
@@ -255,6 +308,7 @@ impl Workload {
                 unschedulable: node_name.is_none(),
                 ready: node_name.is_some(),
                 node_name: node_name.clone(),
+                ephemeral_claims: volume_claims[volume_claims.len() - ephemeral.len()..].to_vec(),
                 volume_claims,
                 shape: shape.clone(),
                 ..Pod::default()
@@ -278,6 +332,5 @@ fn shape(id: &Id, template: &PodTemplateSpec, spec: &PodSpec) -> anyhow::Result<
         metadata.labels.get_or_insert_default().extend(labels);
     }
     let shape = pod_shape(&id.namespace, &metadata, spec).map_err(|fault| fault.under("spec.template"))?;
-    let kind = if id.kind == "Deployment" { "ReplicaSet" } else { &id.kind };
-    Ok(PodShape { owner: Some(Owner { kind: kind.into(), name: id.name.clone() }), ..shape })
+    Ok(PodShape { owner: Some(id.owner()), ..shape })
 }

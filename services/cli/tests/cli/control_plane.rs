@@ -1,4 +1,5 @@
 use std::net::TcpStream;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -31,6 +32,12 @@ async fn it_schedules_by_the_given_configuration_audits_the_autoscaler_and_leave
     let written =
         audit.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["objectRef"]["resource"].take());
     assert_eq!(written.collect::<Vec<_>>(), ["pods"], "CRDs that exist must be left alone");
+
+    // etcd asks no caller who it is, so only its folder's mode keeps other users out.
+    assert_eq!(plane.dir().metadata().unwrap().permissions().mode() & 0o077, 0);
+    assert!(plane.dir().join("etcd-clients:0").metadata().unwrap().file_type().is_socket());
+    let log = std::fs::read_to_string(plane.dir().join("etcd.log")).unwrap();
+    assert!(log.contains("etcd-peers") && !log.contains("127.0.0.1"), "{log}");
 
     let (dir, address) = (plane.dir().to_owned(), plane.server_url().replace("https://", ""));
     drop(plane);

@@ -102,3 +102,17 @@ fn a_version_left_in_the_group_is_dropped_with_a_note() {
     assert!(ran.stderr.contains("nodeClassRef.group is read as karpenter.kwok.sh;"), "{ran:?}");
     assert_eq!(objects(ran), objects(convert(SHOP, &[])));
 }
+
+#[test]
+fn what_needs_no_conversion_comes_out_as_it_went_in() {
+    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  volumes:\n  # Only its owner reads the key.\n  \
+        - {name: a, secret: {defaultMode: 0400}}\n  - {name: b, secret: {defaultMode: 0644}}\n";
+    let converted = convert(&format!("{OLD}---\n{pod}"), &[]).succeeded().stdout;
+    assert!(converted.ends_with(pod), "{converted}");
+}
+
+#[test]
+fn numbers_in_a_converted_object_are_read_as_kubectl_reads_them() {
+    let old = OLD.replace("spec:\n  disruption:", "spec:\n  weight: 010\n  disruption:");
+    assert_eq!(objects(convert(&old, &[]))[0]["spec"]["weight"], 8);
+}

@@ -93,3 +93,24 @@ fn the_items_of_a_typed_list_need_no_kind() {
         json!({"apiVersion": "v1", "kind": "PodList", "items": [{"metadata": {"name": "web"}, "spec": pod_spec("1")}]});
     assert_eq!(column(&plan(&[pods]), "launch", "pods"), ["default/web"]);
 }
+
+#[test]
+fn an_ephemeral_volume_pins_no_pod_to_its_zone() {
+    let zone = "topology.kubernetes.io/zone";
+    let class = json!({"provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer"});
+    let mut objects = vec![object("storage.k8s.io/v1", "StorageClass", "disk", class)];
+    for name in ["a", "b"] {
+        let volumes =
+            json!([{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {"storageClassName": "disk"}}}}]);
+        let term = json!({"matchExpressions": [{"key": zone, "operator": "In", "values": [name]}]});
+        let claim = json!({"spec": {"storageClassName": "disk", "volumeName": name}});
+        let volume = json!({"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}});
+        objects.extend([
+            with(node(name), json!({"metadata": {"labels": {zone: name}}})),
+            with(replica(&format!("web-{name}"), name), json!({"spec": {"volumes": volumes}})),
+            object("v1", "PersistentVolumeClaim", &format!("web-{name}-scratch"), claim),
+            object("v1", "PersistentVolume", name, volume),
+        ]);
+    }
+    assert_eq!(plan(&objects)["pricePerHour"], json!({"before": 0.2, "after": 0.1}));
+}

@@ -17,6 +17,7 @@ fn the_plan_is_the_same_however_the_file_is_written() {
         anchored,
         SHOP.replace("replicas: 6", "replicas: 6.0"),
         SHOP.replace('\n', "\r\n"),
+        format!("Pulled: example.com/charts/shop:1.0.0\nDigest: sha256:0123abcd\n---\n{SHOP}"),
         format!("\u{feff}{}", SHOP.replace("---\n", "---\n\u{feff}")),
         format!(
             "# {{{{ not a template }}}}\n---\n---\n{}\n---\n# the end\n",
@@ -132,4 +133,50 @@ fn names_cannot_steer_the_terminal() {
     for output in [ran.stdout, ran.stderr] {
         assert!(output.contains("\\u{1b}[2J") && !output.contains('\u{1b}'), "{output}");
     }
+}
+
+#[test]
+fn no_input_is_not_an_empty_plan() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    plan_path(file.path()).refused(&["is empty"]);
+    plan_text("").refused(&["standard input is empty", "failed"]);
+    plan_text("# nothing\n---\n").refused(&["standard input", "failed"]);
+}
+
+#[test]
+fn objects_that_run_together_are_told_apart() {
+    plan_text(SHOP.replace("---\n", "")).refused(&["begins another object", "---"]);
+}
+
+#[test]
+fn what_only_kustomize_can_read_is_named() {
+    plan_text("- op: replace\n  path: /spec/replicas\n  value: 3\n").refused(&["kustomize patch"]);
+    let patch = object("apps/v1", "Deployment", "web", json!({"spec": {"replicas": 3}}));
+    plan_text(list(&[pool(), patch])).refused(&["Deployment", "kubectl kustomize"]);
+
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("shop.yaml"), SHOP).unwrap();
+    fs::write(dir.path().join("kustomization.yaml"), "resources: [shop.yaml]\n").unwrap();
+    assert_eq!(column(&plan_path(dir.path()).json(), "launch", "pods").len(), 6);
+    fs::write(dir.path().join("kustomization.yaml"), "resources: [shop.yaml]\nreplicas: [{name: web, count: 1}]\n")
+        .unwrap();
+    plan_path(dir.path()).refused(&["kustomization.yaml", "replicas", "kubectl kustomize"]);
+}
+
+#[test]
+fn a_catalogue_is_decoded_as_manifests_are() {
+    let (file, text) =
+        (tempfile::NamedTempFile::new().unwrap(), format!("\u{feff}{}", fs::read_to_string(CATALOG).unwrap()));
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        fs::write(&file, text.encode_utf16().flat_map(bytes).collect::<Vec<_>>()).unwrap();
+        let ran = run(tenon().args(["plan", "-o", "json", "-f", "-", "--instance-types"]).arg(file.path()), SHOP);
+        assert_eq!(without_timing(ran.json()), without_timing(plan_text(SHOP).json()));
+    }
+}
+
+#[test]
+fn a_budget_for_a_reason_that_tenon_lacks_stops_no_launch() {
+    let budgets = json!([{"nodes": "0", "reasons": ["Unhealthy"]}]);
+    let pool = with(pool(), json!({"spec": {"disruption": {"budgets": budgets}}}));
+    assert_eq!(column(&plan_text(list(&[pool, deployment("web", 1, "1")])).json(), "launch", "instanceType"), ["S"]);
 }

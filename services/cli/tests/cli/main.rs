@@ -7,6 +7,7 @@ mod dumps;
 mod features;
 mod files;
 mod install;
+mod size;
 mod snapshot;
 mod support;
 mod up;

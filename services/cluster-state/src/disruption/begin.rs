@@ -7,16 +7,18 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use serde_json::json;
 use tenon_model::conditions::DISRUPTION_REASON;
-use tenon_model::{Key, Move, NodeClaim, NodePool, Object, Reason, Status, Taint, keys};
+use tenon_model::{Allowance, Key, Move, NodeClaim, NodePool, Object, Reason, Status, Taint, keys};
 use tenon_proto::cluster::v1::SubmitPlanResponse;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::progress::{check_node, lapse};
 use super::record::metric_label;
-use super::regret::REBOUND_WINDOW;
-use super::{Record, evacuees, is_forceful, roll_back};
+use super::regret::{EVICTION_MEMORY, REBOUND_WINDOW};
+use super::{Record, roll_back};
 use crate::conditions::{self, Edit};
 use crate::error::{Error, Result, retry_stale};
+use crate::evacuation::evacuees;
 use crate::leader::{ClaimDraft, Leader, Ledger, buffers};
 use crate::lifecycle::{self, NodePatch};
 use crate::manifest::join_within;
@@ -35,6 +37,7 @@ struct Admitted<'a> {
 struct Tally {
     ledger: Ledger,
     by_pool: BTreeMap<Key, usize>,
+    ready_by_pool: BTreeMap<Key, usize>,
     leaving: HashSet<Key>,
     receiving: HashSet<Key>,
 }
@@ -79,6 +82,7 @@ pub async fn begin(leader: &Leader, moves: &[Move], outcome: &mut SubmitPlanResp
     let mut memory = leader.moves.memory.lock();
     memory.preparing.clear();
     memory.last_begun = Some(Instant::now());
+    memory.evicted.retain(|_, (time, _)| time.elapsed() < EVICTION_MEMORY);
     memory.consolidated.retain(|_, time| time.elapsed() < REBOUND_WINDOW);
     let consolidations = admitted.iter().filter(|it| it.plan.reason == Reason::Underutilized);
     let pools = consolidations.flat_map(|it| &it.claims).filter_map(|claim| claim.pool());
@@ -91,12 +95,12 @@ fn admit<'a>(
     state: &State,
     plan: &'a Move,
     tally: &mut Tally,
-    allowed: &mut HashMap<(Key, Reason), usize>,
+    allowed: &mut HashMap<(Key, Reason), Allowance>,
 ) -> Result<Admitted<'a>, String> {
     if !leader.mirror.freshness().is_live() || plan.removals.is_empty() {
         return Err("the view of the cluster is stale, or the move removes nothing".into());
     }
-    let mut claims = vec![];
+    let (mut claims, now) = (vec![], Timestamp::now());
     for removal in &plan.removals {
         let name = &removal.claim;
         let claim = state.claim(name).filter(|claim| claim.uid == removal.claim_uid && claim.is_initialized());
@@ -109,15 +113,17 @@ fn admit<'a>(
         if tally.receiving.contains(name) || !leader.nominations.waiting_for(state, &claim).is_empty() {
             return Err(format!("pods are on their way to nodeclaim/{name}"));
         }
-        check_node(state, &claim, plan.reason)?;
+        check_node(state, &claim, plan.reason, now)?;
+        lapse(state, &claim, plan.reason, now).map_or(Ok(()), Err)?;
         check_pods(state, &claim, plan)?;
 
         let pool = state.pool_of(&claim).ok_or_else(|| format!("nodeclaim/{name} has no pool"))?;
         let budget = allowed.entry((pool.name.clone(), plan.reason));
-        let budget = *budget.or_insert_with(|| state.cluster.allowed_disruptions(&pool, plan.reason, Timestamp::now()));
+        let budget = *budget.or_insert_with(|| state.cluster.allowance(&pool, plan.reason, now));
         let used = tally.by_pool.entry(pool.name.clone()).or_default();
-        *used += 1;
-        if *used > budget {
+        let ready = tally.ready_by_pool.entry(pool.name.clone()).or_default();
+        (*used, *ready) = (*used + 1, *ready + usize::from(state.node_of(&claim).is_some_and(|node| node.ready)));
+        if !budget.admits(*used, *ready) {
             return Err(format!("the budgets of pool {} allow no more", pool.name));
         }
         claims.push(claim);
@@ -139,31 +145,13 @@ fn admit<'a>(
     Ok(Admitted { plan, claims, drafts })
 }
 
-/// What must hold of a node from the commit until its claim is deleted.
-pub(super) fn check_node(state: &State, claim: &NodeClaim, reason: Reason) -> Result<(), String> {
-    let node = state.node_of(claim).ok_or_else(|| format!("nodeclaim/{} has no Node", claim.name))?;
-    if node.do_not_disrupt {
-        return Err(format!("node {} has the annotation {}", node.name, keys::DO_NOT_DISRUPT));
-    }
-    match state.pods_on(&node.name).find(|pod| pod.is_protected(Timestamp::now())) {
-        Some(pod) if !is_forceful(claim, reason) => {
-            Err(format!("pod {} has the annotation {}", pod.key, keys::DO_NOT_DISRUPT))
-        }
-        _ => Ok(()),
-    }
-}
-
 fn check_pods(state: &State, claim: &NodeClaim, plan: &Move) -> Result<(), String> {
     let removal = plan.removals.iter().find(|removal| removal.claim == claim.name);
     let planned: HashSet<_> = removal.iter().flat_map(|removal| &removal.pods).map(|pod| &pod.uid).collect();
-    match evacuees(state, claim).find(|pod| !planned.contains(&pod.uid)) {
+    match evacuees(state, claim, Timestamp::now()).find(|pod| !planned.contains(&pod.uid)) {
         Some(pod) => Err(format!("pod {} has come to its node", pod.key)),
         None => Ok(()),
     }
-}
-
-pub(super) fn is_marked(state: &State, claim: &NodeClaim) -> bool {
-    claim.is_leaving() && state.node_of(claim).is_none_or(|node| node.has_taint(&Taint::disrupted()))
 }
 
 async fn count_against_hourly_caps(leader: &Leader, by_pool: &BTreeMap<Key, usize>) -> Result<()> {
@@ -225,7 +213,7 @@ async fn start(leader: &Leader, admitted: &Admitted<'_>, id: &Key) -> Result<()>
     };
     let result = steps.instrument(span).await;
     if let Err(error) = &result {
-        roll_back(leader, &record, &error.to_string()).await?;
+        roll_back(leader, &record, &error.to_string(), plan.reason != Reason::Empty || error.is_refusal()).await?;
     }
     result
 }
@@ -249,14 +237,22 @@ async fn mark(leader: &Leader, admitted: &Admitted<'_>, record: &Record, claim: 
         let mut edit = Edit::new(&claim.status.conditions, claim.generation);
         let reason = record.reason.to_string();
         edit.set(DISRUPTION_REASON, Status::True, &reason, &reason);
-        lifecycle::write_conditions(leader, &claim, &edit).await?;
-        let node = leader.mirror.read().node_of(&claim).ok_or_else(|| Error::Other("its Node has gone".into()))?;
+        lifecycle::write_conditions(leader, &claim, &edit).await
+    })
+    .await?;
+    taint(leader, claim).await?;
+    let state = leader.mirror.read();
+    let checked = check_node(&state, claim, plan.reason, Timestamp::now());
+    checked.and_then(|()| check_pods(&state, claim, plan)).map_err(Error::Other)
+}
+
+/// Keeps new pods off a claim's node, and makes sure that the mirror has all that are on it.
+pub(super) async fn taint(leader: &Leader, claim: &NodeClaim) -> Result<()> {
+    retry_stale(|| async {
+        let node = leader.mirror.read().node_of(claim).ok_or_else(|| Error::Other("its Node has gone".into()))?;
         NodePatch::new(&node).taint(&Taint::disrupted()).send(&leader.nodes).await
     })
     .await?;
-
     // A pod may have been bound up to the moment of the taint, and the watch may not have shown it yet.
-    lifecycle::read_pods(leader, &claim.status.node_name.as_str().into()).await?;
-    let state = leader.mirror.read();
-    check_node(&state, claim, plan.reason).and_then(|()| check_pods(&state, claim, plan)).map_err(Error::Other)
+    lifecycle::read_pods(leader, &claim.status.node_name.as_str().into()).await
 }

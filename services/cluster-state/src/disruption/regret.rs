@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_model::{Key, Launch, Pod, duration, keys};
+use tenon_model::{Key, Launch, Pod, Workload, duration, keys};
+use tokio::time::Instant;
 
 use super::Moves;
 use super::begin::record_times;
-use super::replicas::Workload;
 use crate::leader::Leader;
 use crate::mirror::State;
 
@@ -21,8 +21,21 @@ const SUCCESSION: Duration = Duration::from_secs(10);
 pub(super) const REBOUND_WINDOW: Duration = Duration::from_secs(600);
 /// Launches this close together are for one scale-up.
 const EPISODE: Duration = Duration::from_secs(45);
+/// A node that is bought this soon for a workload that a consolidation evicted has undone it.
+const UNDO_WINDOW: Duration = Duration::from_secs(300);
+/// How long it is remembered that a workload lost a pod.
+pub(super) const EVICTION_MEMORY: Duration = Duration::from_secs(24 * 3600);
 
 impl Moves {
+    /// A pod's successor is about to be called for.
+    pub fn note_eviction(&self, pod: &Pod, to_save: bool) {
+        self.memory.lock().evicted.extend(Workload::of(&pod.shape).map(|it| (it.key(), (Instant::now(), to_save))));
+    }
+
+    pub fn has_lately_evicted(&self, workload: &Key) -> bool {
+        self.memory.lock().evicted.get(workload).is_some_and(|(time, _)| time.elapsed() < EVICTION_MEMORY)
+    }
+
     /// Whether a launch buys back what a consolidation has just removed.
     pub fn is_undone_by(&self, state: &State, launch: &Launch) -> bool {
         pods(state, launch).any(|pod| self.displaced(pod) == Some(true))
@@ -37,13 +50,13 @@ impl Moves {
 
     /// If a pod may be the successor of an evicted one, or is to follow it: whether that was to save money.
     fn displaced(&self, pod: &Pod) -> Option<bool> {
-        let (time, to_save) = *self.memory.lock().evicted.get(&Workload::of(pod)?)?;
+        let (time, to_save) = *self.memory.lock().evicted.get(&Workload::of(&pod.shape)?.key())?;
         // A StatefulSet waits for the old pod to stop.
         let stop =
             if pod.shape.is_owned_by("StatefulSet") { pod.shape.termination_grace_period } else { Duration::ZERO };
         let age = duration::between(pod.created, Timestamp::now());
         let follows = time.elapsed().saturating_sub(age) < stop.saturating_add(SUCCESSION);
-        (follows && time.elapsed() < super::UNDO_WINDOW).then_some(to_save)
+        (follows && time.elapsed() < UNDO_WINDOW).then_some(to_save)
     }
 }
 

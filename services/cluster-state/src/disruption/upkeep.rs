@@ -79,6 +79,9 @@ pub async fn expire(leader: &Leader, claim: &NodeClaim) -> Result<Option<Next>> 
         Some(Duration::ZERO) => {
             if lifecycle::delete(leader, claim, "expired").await? {
                 leader.events.normal(claim, "DisruptionTerminating", "Disrupting NodeClaim: Expired");
+                let pool = leader.mirror.read().pool_of(claim).filter(|_| !claim.is_initialized());
+                let message = format!("nodeclaim/{} reached expireAfter before it was ready", claim.name);
+                pool.iter().for_each(|pool| leader.health.boot_failed(leader, pool, &message));
             }
             Ok(None)
         }

@@ -141,8 +141,8 @@ pub fn pods_by_workload<'a, 'k>(
     workloads: impl Iterator<Item = &'k Key>,
 ) -> HashMap<Key, Vec<&'a Pod>> {
     let mut all: HashMap<_, _> = workloads.map(|workload| (workload.clone(), vec![])).collect();
-    let namespaces: HashSet<_> = all.keys().filter_map(|key| Some(format!("{}/", key.split_once('/')?.0))).collect();
-    for pod in namespaces.into_iter().flat_map(|prefix| state.pods_named(prefix)).filter(|pod| pod.is_active()) {
+    let namespaces: HashSet<_> = all.keys().filter_map(|key| Some(key.split_once('/')?.0.to_owned())).collect();
+    for pod in namespaces.iter().flat_map(|name| state.cluster.pods_in(name)).filter(|pod| pod.is_active()) {
         all.get_mut(pod.workload().as_str()).into_iter().for_each(|pods| pods.push(&**pod));
     }
     all

@@ -20,28 +20,39 @@ use tracing::Instrument;
 
 use crate::leader::{self, Leader};
 use crate::mirror::Mirror;
+use crate::role::Role;
+use crate::shadow::Stage;
 
 type Reply<T> = Result<Response<T>, Status>;
 
-pub fn routes(mirror: Arc<Mirror>, leader: watch::Receiver<Option<Arc<Leader>>>) -> Routes {
-    Routes::new(ClusterStateServiceServer::new(Server { mirror, leader }).max_decoding_message_size(MAX_MESSAGE_BYTES))
+pub fn routes(mirror: Arc<Mirror>, role: watch::Receiver<Role>) -> Routes {
+    Routes::new(ClusterStateServiceServer::new(Server { mirror, role }).max_decoding_message_size(MAX_MESSAGE_BYTES))
 }
 
 struct Server {
     mirror: Arc<Mirror>,
-    leader: watch::Receiver<Option<Arc<Leader>>>,
+    role: watch::Receiver<Role>,
 }
 
 impl Server {
     fn leader(&self) -> Result<Arc<Leader>, Status> {
-        let leader = self.leader.borrow().clone().filter(|leader| leader.term.check().is_ok());
-        leader.ok_or_else(|| Status::unavailable("this replica is not the leader"))
+        match &*self.role.borrow() {
+            Role::Leader(leader) if leader.term.check().is_ok() => Ok(leader.clone()),
+            _ => Err(Status::unavailable("this replica is not the leader")),
+        }
+    }
+
+    fn stage(&self) -> Option<Arc<Stage>> {
+        if let Role::Standby(stage) = &*self.role.borrow() { Some(stage.clone()) } else { None }
     }
 }
 
 #[tonic::async_trait]
 impl ClusterStateService for Server {
     async fn watch_state(&self, request: Request<WatchStateRequest>) -> Reply<BoxStream<WatchStateResponse>> {
+        if let Some(stage) = self.stage() {
+            return Ok(Response::new(stage.watch_state()));
+        }
         let term = match self.leader() {
             Ok(leader) => Some(leader.term.clone()),
             Err(status) if request.get_ref().leader_only => return Err(status),
@@ -58,6 +69,9 @@ impl ClusterStateService for Server {
     }
 
     async fn lease_work(&self, request: Request<LeaseWorkRequest>) -> Reply<BoxStream<LeaseWorkResponse>> {
+        if let Some(stage) = self.stage() {
+            return stage.lease_work(request.get_ref().epoch).map(Response::new);
+        }
         let leader = self.leader()?;
         let ended = leader.term.ended.clone().cancelled_owned();
         let leased =
@@ -70,6 +84,9 @@ impl ClusterStateService for Server {
     }
 
     async fn submit_plan(&self, request: Request<SubmitPlanRequest>) -> Reply<SubmitPlanResponse> {
+        if let Some(stage) = self.stage() {
+            return stage.submit_plan(request.into_inner()).map(Response::new);
+        }
         let leader = self.leader()?;
         let request = request.into_inner();
         let plan: Plan = Convert::from_wire(request.plan)?;

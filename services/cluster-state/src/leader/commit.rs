@@ -1,9 +1,10 @@
 //! Checks a plan against the newest state, and writes what still holds.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::StreamExt;
+use jiff::Timestamp;
 use tenon_model::{Headroom, Key, Launch, Plan, PodRef, Removal};
 use tenon_proto::cluster::v1::{SubmitPlanResponse, WorkKind};
 use tracing::Instrument;
@@ -35,7 +36,9 @@ pub async fn commit(leader: Arc<Leader>, grant: Grant, plan: Plan) -> SubmitPlan
         leader.health.begin_commit(&leader.mirror.read());
         match grant.kind {
             WorkKind::Provision => {
+                leader.purchases.judge(&leader, &plan, grant.since.elapsed());
                 provision(&leader, &grant, &plan.launches, &mut outcome).await;
+                leader.purchases.publish(&leader);
                 shrink(&leader, &plan.surplus, &mut outcome).await;
             }
             _ => disruption::begin(&leader, &plan.moves, &mut outcome).await,
@@ -85,11 +88,15 @@ async fn provision(leader: &Leader, grant: &Grant, launches: &[Launch], outcome:
     {
         let state = leader.mirror.read();
         let (mut ledger, mut lacking) = (Ledger::default(), HashMap::new());
+        let split = state.pending_shapes().any(|shape| shape.needs_company_on_node());
+        let split = if split { state.cluster.split_groups(Timestamp::now()) } else { vec![] };
+        let strays: HashSet<_> = split.iter().flat_map(|group| &group.bound).map(|pod| &pod.key).collect();
         // The pods of a move that began meanwhile have replacements of which the plan may know nothing.
         let overtaken = leader.moves.began_since(grant.since);
         for launch in zone_by_zone(&state, launches) {
-            let checked = still_wanted(&state, launch, overtaken, &mut lacking);
+            let checked = still_wanted(&state, launch, overtaken, &strays, &mut lacking);
             let checked = checked.and_then(|()| ledger.admit(leader, &state, launch));
+            let checked = checked.and_then(|it| leader.purchases.admit(&state, launch, &it.name).map(|()| it));
             match checked {
                 Ok(mut draft) => {
                     draft.undoes_move = leader.moves.is_undone_by(&state, launch);
@@ -154,11 +161,12 @@ fn zone_by_zone<'a>(state: &State, launches: &'a [Launch]) -> Vec<&'a Launch> {
 }
 
 /// Refusing for one pod that has gone would starve a workload that churns, and half will do for a node.
-/// `lacking` counts down what static pools still need.
+/// `strays` are bound apart from their groups, and `lacking` counts down what static pools still need.
 fn still_wanted(
     state: &State,
     launch: &Launch,
     overtaken: bool,
+    strays: &HashSet<&Key>,
     lacking: &mut HashMap<Key, usize>,
 ) -> Result<(), String> {
     let cluster = &state.cluster;
@@ -172,9 +180,7 @@ fn still_wanted(
             match &pod.node_name {
                 None => pod.is_waiting(),
                 Some(node) => {
-                    let leaving = state.claim_on(node).is_some_and(|claim| claim.is_leaving())
-                        || state.node(node).is_some_and(|node| node.deleted.is_some());
-                    leaving && !overtaken && pod.is_reschedulable()
+                    strays.contains(&pod.key) || (state.is_leaving(node) && !overtaken && pod.is_reschedulable())
                 }
             }
         })

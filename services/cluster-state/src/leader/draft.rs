@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
-use tenon_model::{Key, Kind, Labels, Launch, NODES, NodePool, Resources, duration, keys};
+use tenon_model::{Key, Kind, Labels, Launch, NODES, NodePool, Pod, Resources, duration, keys};
 use tracing::Span;
 
 use super::{Leader, buffers};
@@ -77,9 +77,8 @@ impl ClaimDraft<'_> {
         if let Err(error) = leader.claims.create(name, &self.manifest()).await {
             if error.code().is_none_or(|code| code >= 500) {
                 leader.work.doubt();
-            } else if !matches!(error.code(), Some(409 | 429)) {
-                // An admission policy, or a pool that no claim can be made of: repeating it at once would not help.
-                leader.health.launch_failed(leader, pool, &format!("the API server refused its NodeClaim: {error}"));
+            } else if error.code() != Some(429) && error.api_status().is_some_and(|it| !it.is_already_exists()) {
+                self.blame(leader, &format!("the API server refused its NodeClaim: {error}"));
             }
             return Err(error);
         }
@@ -90,6 +89,26 @@ impl ClaimDraft<'_> {
         let message = format!("Pod should schedule on: nodeclaim/{name}");
         launch.pods.iter().for_each(|pod| leader.events.routine(pod, "Nominated", &message));
         Ok(())
+    }
+
+    /// An admission policy, or a pool that no claim can be made of: repeating it at once would not help. Where pods
+    /// have put labels or unusual resources into the claim, they wait rather than the whole pool.
+    fn blame(&self, leader: &Leader, message: &str) {
+        let Self { pool, launch, .. } = self;
+        let has_shaped = |pod: &&Arc<Pod>| {
+            let shape = &pod.shape;
+            let terms = shape.node_affinity.iter().chain(shape.preferred_node_affinity.iter().map(|it| &it.term));
+            let mut asked = shape.node_selector.keys().chain(terms.flat_map(|it| &it.labels).map(|it| &it.key));
+            asked.any(|key| launch.labels.contains_key(key))
+                || shape.requests.iter().any(|(name, _)| name.contains('/'))
+        };
+        let state = leader.mirror.read();
+        let pods = launch.pods.iter().filter_map(|pod| state.cluster.pods.get(&pod.key)).filter(has_shaped);
+        if pods.clone().next().is_some() {
+            return leader.purchases.refused(&state, &pool.name, pods, message);
+        }
+        drop(state);
+        leader.health.launch_failed(leader, pool, message);
     }
 
     /// A claim that was never readable counts against no limit and seats no pod, so it would be bought again and again.

@@ -109,6 +109,7 @@ impl Health {
         self.with_pool_of(leader, claim, |health| {
             if health.probe.as_ref() == Some(&claim.name) {
                 health.over_quota = false;
+                health.probe.take_if(|_| health.strikes == 0);
             }
         });
     }
@@ -121,6 +122,7 @@ impl Health {
         self.with_pool_of(leader, claim, |health| {
             health.note(None);
             health.strikes = 0;
+            health.probe.take_if(|probe| *probe == claim.name);
         });
     }
 

@@ -1,5 +1,6 @@
 //! What the holder of the Lease does, from the start of its term to the end.
 
+mod brake;
 pub mod buffers;
 mod classes;
 mod closures;
@@ -20,8 +21,8 @@ use std::sync::{Arc, Weak};
 pub use closures::{close, closed_offerings};
 pub use commit::commit;
 pub use draft::{ClaimDraft, Ledger};
-use futures::FutureExt;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use futures::{FutureExt, TryFutureExt};
+use k8s_openapi::api::core::v1::{Node, ObjectReference, Pod};
 use kube::Client;
 use tenon_compat::FeatureGates;
 use tenon_k8s::client::KubeArgs;
@@ -32,6 +33,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 pub use work::lease;
 
+use self::brake::Purchases;
 pub use self::facts::Facts;
 use self::findings::Findings;
 use self::health::Health;
@@ -41,14 +43,16 @@ use crate::actors::{Actors, Next, Turn};
 use crate::args::Settings;
 use crate::disruption;
 use crate::distrust::{self, Distrust};
-use crate::error::Result;
-use crate::events::Recorder;
-use crate::lease::{Elector, Term};
+use crate::error::{Error, Result};
+use crate::evacuation::{self, Evacuation};
+use crate::events::{Recorder, Subject};
+use crate::lease::Term;
 use crate::lifecycle::{self, Steering, Timeline};
 use crate::metrics::Metrics;
-use crate::mirror::{Mirror, Store};
+use crate::mirror::{Mirror, State, Store};
 use crate::provider::Provider;
 use crate::records::{self, History, Reasons};
+use crate::role::Role;
 
 /// Each has its own rate limit, so that none waits for another.
 pub struct Clients {
@@ -104,6 +108,7 @@ pub struct Leader {
     pub facts: Facts,
     pub findings: Findings,
     pub health: Health,
+    pub purchases: Purchases,
     pub nominations: Nominations,
     pub distrust: Arc<Distrust>,
     pub reasons: Reasons,
@@ -111,6 +116,7 @@ pub struct Leader {
     pub batches: lifecycle::Batches,
     pub timeline: Timeline,
     pub moves: disruption::Moves,
+    pub evacuation: Evacuation,
     pub drift: disruption::Drift,
 
     pub claim_actors: Arc<Actors>,
@@ -129,50 +135,46 @@ pub struct Leader {
 
 /// What a leader that loses its Lease for a moment takes into the very next term.
 #[derive(Clone, Default)]
-struct Legacy {
+pub struct Legacy {
     epoch: u64,
     distrust: Arc<Distrust>,
     history: Arc<History>,
 }
 
 impl Replica {
-    /// Stands for election and leads whenever it wins, until `shutdown`.
+    /// Leads until the term ends, `contested` resolves or `shutdown`.
     pub async fn lead(
-        self,
-        elector: Elector,
-        announce: watch::Sender<Option<Arc<Leader>>>,
-        shutdown: CancellationToken,
-    ) {
-        let elected = || async {
-            self.mirror.wait_until(|freshness| freshness.is_synced()).await;
-            elector.acquire().await
+        &self,
+        term: Arc<Term>,
+        last: Legacy,
+        contested: impl Future<Output = ()>,
+        role: &watch::Sender<Role>,
+        shutdown: &CancellationToken,
+    ) -> Legacy {
+        tracing::info!(epoch = term.epoch, "leading");
+        self.metrics.leader.set(1);
+        let unbroken = Some(last).filter(|last| last.epoch + 1 == term.epoch);
+        let legacy = Legacy { epoch: term.epoch, ..unbroken.unwrap_or_default() };
+        let leader = Leader::new(self, term.clone(), legacy.clone());
+        let is_leaving = tokio::select! {
+            () = shutdown.cancelled() => true,
+            () = contested => true,
+            () = term.ended.cancelled() => false,
+            () = term.keep() => false,
+            () = leader.run(role) => false,
         };
-        let mut legacy = Legacy::default();
-        while let Some(term) = shutdown.run_until_cancelled(elected()).await {
-            tracing::info!(epoch = term.epoch, "leading");
-            self.metrics.leader.set(1);
-            let unbroken = Some(legacy).filter(|last| last.epoch + 1 == term.epoch);
-            legacy = Legacy { epoch: term.epoch, ..unbroken.unwrap_or_default() };
-            let leader = Leader::new(&self, term.clone(), legacy.clone());
-            tokio::select! {
-                () = shutdown.cancelled() => {}
-                () = term.ended.cancelled() => {}
-                () = term.keep() => {}
-                () = leader.run(&announce) => {}
-            }
-            records::close(&leader).await;
-            if shutdown.is_cancelled() && term.check().is_ok() {
-                term.ended.cancel();
-                handover::lift_marks(&self.clients.steering, &self.mirror).await;
-            }
-            term.resign().await;
-            announce.send_replace(None);
-            [Kind::Closure, Kind::Backoff, Kind::Refusal, Kind::Headroom]
-                .into_iter()
-                .for_each(|kind| self.mirror.clear(kind));
-            self.metrics.leader.set(0);
-            tracing::info!(epoch = term.epoch, "no longer leading");
+        records::close(&leader).await;
+        if is_leaving && term.check().is_ok() {
+            term.ended.cancel();
+            handover::lift_marks(&self.clients.steering, &self.mirror).await;
         }
+        term.resign().await;
+        role.send_replace(Role::Follower);
+        let own = [Kind::Closure, Kind::Backoff, Kind::Refusal, Kind::Brake, Kind::Headroom, Kind::OtherOwner];
+        own.into_iter().for_each(|kind| self.mirror.clear(kind));
+        self.metrics.leader.set(0);
+        tracing::info!(epoch = term.epoch, "no longer leading");
+        legacy
     }
 }
 
@@ -195,6 +197,7 @@ impl Leader {
             facts: Facts::new(&clients.endpoint),
             findings: Findings::default(),
             health: Health::default(),
+            purchases: Purchases::default(),
             nominations: Nominations::default(),
             distrust: legacy.distrust,
             reasons: Reasons::default(),
@@ -202,12 +205,13 @@ impl Leader {
             batches: lifecycle::Batches::default(),
             timeline: Timeline::default(),
             moves: disruption::Moves::default(),
+            evacuation: Evacuation::default(),
             drift: disruption::Drift::default(),
             claim_actors: actors(this, &term, "NodeClaim", lifecycle::step),
             batch_actors: actors(this, &term, "batch", lifecycle::step_batch),
             node_actors: actors(this, &term, "Node", lifecycle::step_without_claim),
             move_actors: actors(this, &term, "disruption", disruption::step),
-            released_actors: actors(this, &term, "released pod", disruption::step_released),
+            released_actors: actors(this, &term, "released pod", evacuation::surge::step),
             pool_actors: actors(this, &term, "NodePool", pools::step),
             class_actors: actors(this, &term, "node class", classes::step),
             overlay_actors: actors(this, &term, "NodeOverlay", overlays::step),
@@ -218,7 +222,7 @@ impl Leader {
     }
 
     /// Returns only if one of its tasks has died, which ends the term.
-    async fn run(self: &Arc<Self>, announce: &watch::Sender<Option<Arc<Leader>>>) {
+    async fn run(self: &Arc<Self>, role: &watch::Sender<Role>) {
         // Our watches may lag behind the last writes of the leader before.
         tokio::join!(self.claims.sync(), self.nodes.sync());
         self.mirror.update(|state| self.distrust.resume(state));
@@ -229,7 +233,8 @@ impl Leader {
         tasks.spawn(distrust::watch(self.clone()));
         tasks.spawn(lifecycle::steer(self.clone()));
         tasks.spawn(lifecycle::reread_booting_nodes(self.clone()));
-        tasks.spawn(disruption::evacuate(self.clone()));
+        tasks.spawn(evacuation::evacuate(self.clone()));
+        tasks.spawn(brake::follow(self.clone()));
         for provider in &self.providers {
             let (this, provider) = (self.clone(), provider.clone());
             tasks.spawn(async move {
@@ -238,7 +243,7 @@ impl Leader {
                 tokio::join!(lifecycle::collect(&this, &provider), lifecycle::listen(&this, &provider));
             });
         }
-        announce.send_replace(Some(self.clone()));
+        role.send_replace(Role::Leader(self.clone()));
         if let Some(Err(error)) = tasks.join_next().await {
             tracing::error!(%error, "a task of the leader died");
         }
@@ -261,9 +266,33 @@ where
 {
     let leader = leader.clone();
     Actors::new(what, term.ended.clone(), move |key, turn| match leader.upgrade() {
-        Some(leader) => step(leader, key, turn).boxed(),
+        Some(leader) => {
+            let stepped = step(leader.clone(), key.clone(), turn);
+            stepped.inspect_err(move |error| report(&leader, what, &key, error, turn)).boxed()
+        }
         None => std::future::ready(Ok(Next::WhenWoken)).boxed(),
     })
+}
+
+/// Tells of a step that is refused or keeps failing, on the object that it is for.
+fn report(leader: &Leader, what: &str, key: &Key, error: &Error, turn: Turn) {
+    let is_lasting = error.is_refusal() || (turn.failures >= 2 && !matches!(error, Error::Stale(_)));
+    if let Some(subject) = is_lasting.then(|| subject(&leader.mirror.read(), what, key)).flatten() {
+        leader.events.warning(&subject, "ReconcileFailed", &format!("Tenon keeps trying: {error}"));
+    }
+}
+
+fn subject(state: &State, what: &str, key: &Key) -> Option<ObjectReference> {
+    let cluster = &state.cluster;
+    match what {
+        "NodeClaim" => Some(state.claim(key)?.reference()),
+        "Node" => Some(state.node(key)?.reference()),
+        "disruption" => Some(state.members_of(key).next()?.reference()),
+        "released pod" => Some(Subject::reference(&cluster.pods.get(key)?.reference())),
+        "NodePool" => Some(cluster.pools.get(key)?.reference()),
+        "node class" => Some(cluster.pools.values().find(|pool| pool.spec.node_class.key() == *key)?.reference()),
+        _ => None,
+    }
 }
 
 fn fenced(client: &Client, term: &Arc<Term>) -> Client {

@@ -38,8 +38,26 @@ impl Nominations {
         leader.steering.wake();
     }
 
-    /// The pending pods that are meant for a claim: those it was bought for, unless seated elsewhere since, and others.
+    /// Whether a node that is not ready yet is meant for a pod.
+    pub fn is_awaited(&self, state: &State, pod: &Pod) -> bool {
+        let mut booting = state.cluster.claims.values().filter(|claim| !claim.is_initialized() && !claim.is_leaving());
+        booting.any(|claim| self.meant_for(state, claim).iter().any(|other| other.uid == pod.uid))
+    }
+
+    /// Those of [`Nominations::meant_for`] that have no node.
     pub fn waiting_for(&self, state: &State, claim: &NodeClaim) -> Vec<Arc<Pod>> {
+        let mut pods = self.meant_for(state, claim);
+        pods.retain(|pod| pod.node_name.is_none());
+        pods
+    }
+
+    /// The pods that need a node and are meant for a claim: those it was bought for, unless seated elsewhere since,
+    /// and others.
+    pub fn meant_for(&self, state: &State, claim: &NodeClaim) -> Vec<Arc<Pod>> {
+        let needs_node = |pod: &Pod| match &pod.node_name {
+            Some(node) => pod.is_reschedulable() && state.is_leaving(node),
+            None => pod.is_waiting(),
+        };
         let seats = self.0.lock();
         let planned = claim.planned_pods().filter(|pod| !seats.by_pod.contains_key(*pod));
         let placed = seats.by_claim.get(&claim.name).into_iter().flatten().map(|pod| &**pod);
@@ -50,7 +68,7 @@ impl Nominations {
         planned
             .chain(placed)
             .filter_map(|key| state.cluster.pods.get(key))
-            .filter(|pod| pod.is_waiting() && !refused(pod))
+            .filter(|pod| needs_node(pod) && !refused(pod))
             .cloned()
             .collect()
     }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tenon_model::conditions::READY;
-use tenon_model::{Key, Node, NodeClaim, Object, Pod};
+use tenon_model::{DoNotDisrupt, Key, Node, NodeClaim, Object, Pod};
 
 use super::Leader;
 use crate::disruption::Record;
@@ -27,6 +28,7 @@ pub fn wake_all(leader: &Leader) {
     state.cluster.nodes.values().for_each(|node| wake_node(leader, &state, node));
     let released = state.cluster.pods.values().filter(|pod| pod.shape.released.is_some());
     released.for_each(|pod| leader.released_actors.wake(&pod.key));
+    state.cluster.pods.values().for_each(|pod| report_annotation(leader, pod));
     review(leader, &state);
 }
 
@@ -89,7 +91,7 @@ fn route(leader: &Leader, state: &State, change: &Change) {
             let users = state.cluster.pools.values().filter(|pool| pool.spec.node_class == class.reference);
             users.for_each(|pool| leader.pool_actors.wake(&pool.name));
         }
-        (_, Some(Object::Pdb(pdb))) if pdb.disruptions_allowed > 0 => {
+        (_, Some(Object::Pdb(pdb))) if pdb.disruptions_allowed > 0 || pdb.is_met => {
             state
                 .cluster
                 .claims
@@ -113,10 +115,24 @@ fn pod_changed(leader: &Leader, state: &State, old: Option<&Pod>, new: &Pod) {
     } else if refused {
         leader.work.prolong_batch();
     }
+    if new.ready && !old.is_some_and(|old| old.ready) && state.moves().next().is_some() {
+        leader.evacuation.wake();
+    }
+    if old.is_none_or(|old| old.shape.do_not_disrupt != new.shape.do_not_disrupt) {
+        report_annotation(leader, new);
+    }
     if new.shape.released.is_some() {
         leader.released_actors.wake(&new.key);
     }
     wake_host(leader, state, new);
+}
+
+fn report_annotation(leader: &Leader, pod: &Pod) {
+    if pod.shape.do_not_disrupt == DoNotDisrupt::Unreadable
+        && let Some(why) = pod.annotated_hold(Timestamp::now())
+    {
+        leader.events.warning(&pod.reference(), "InvalidDoNotDisrupt", &why);
+    }
 }
 
 /// Pods matter to a node's own steps only while it is drained.
@@ -140,7 +156,7 @@ fn wake_claim(leader: &Leader, claim: &NodeClaim) {
 }
 
 fn wake_node(leader: &Leader, state: &State, node: &Node) {
-    if node.held {
+    if node.is_steered() {
         leader.steering.wake();
     }
     match state.claim_with(&node.provider_id) {

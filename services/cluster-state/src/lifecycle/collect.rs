@@ -14,7 +14,7 @@ use tenon_proto::provider::v1::{
 use tokio::time::{sleep, timeout};
 
 use super::batch_record::awaits_batch;
-use super::terminate::{delete_instance, is_gone};
+use super::terminate::{by_claim, delete_instance, is_foreign_id, is_gone};
 use super::{NodePatch, delete, remaining};
 use crate::error::{Error, Result};
 use crate::leader::Leader;
@@ -182,7 +182,11 @@ async fn collect_instance(leader: &Leader, provider: &Provider, instance: &Insta
 }
 
 async fn collect_claim(leader: &Leader, provider: &Provider, claim: &NodeClaim) -> Result<()> {
-    if is_gone(provider, claim.into()).await? && delete(leader, claim, "garbage_collected").await? {
+    let gone = match is_gone(provider, claim.into()).await {
+        Err(error) if is_foreign_id(&error) => is_gone(provider, by_claim(claim)).await?,
+        gone => gone?,
+    };
+    if gone && delete(leader, claim, "garbage_collected").await? {
         leader.events.warning(claim, "InstanceGone", "Its instance no longer exists");
     }
     Ok(())

@@ -42,11 +42,13 @@ pub fn hints(state: &State, wave: &[Open]) -> Vec<(Arc<Pod>, Key)> {
         let mut queue = queues.remove(shape).unwrap_or_default();
         // Each attempt writes a pod's status and sends it to the back of the queue.
         queue.sort_by_cached_key(|pod| state.version_of(&Object::Pod(pod.clone())));
-        let Some((first, spread)) = queue.first().zip(shape.wide_spread()) else { continue };
+        let Some(spread) = shape.wide_spread().filter(|_| !queue.is_empty()) else { continue };
         let domains = nodes
             .into_values()
             .map(|node| (node.labels.get(&spread.topology_key).cloned().unwrap_or_default(), node.name.clone()));
-        let order = in_rotation(domains, state.spread_counts(first, spread));
+        let active = state.cluster.pods_in(&shape.namespace).filter(|pod| pod.is_active());
+        let bound = active.filter_map(|pod| Some((pod.node_name.as_ref()?, &*pod.shape)));
+        let order = in_rotation(domains, state.spread_counts(shape, spread, bound));
         hints.extend(queue.into_iter().zip(order));
     }
     hints.sort_by_key(|(pod, _)| Reverse(bulk(&pod.shape)));
@@ -59,12 +61,12 @@ pub fn bulk(shape: &PodShape) -> i128 {
 }
 
 /// Nodes, each with its domain, in an order in which each is in an emptiest domain of those that have one left.
-fn in_rotation(nodes: impl Iterator<Item = (String, Key)>, counts: HashMap<String, u32>) -> Vec<Key> {
+fn in_rotation(nodes: impl Iterator<Item = (String, Key)>, counts: HashMap<&str, u32>) -> Vec<Key> {
     let mut by_domain: BTreeMap<String, Vec<Key>> = BTreeMap::new();
     nodes.for_each(|(domain, node)| by_domain.entry(domain).or_default().push(node));
     let mut turns = vec![];
     for (domain, nodes) in by_domain {
-        let (count, size) = (counts.get(&domain).copied().unwrap_or(0), nodes.len());
+        let (count, size) = (counts.get(&*domain).copied().unwrap_or(0), nodes.len());
         turns.extend(nodes.into_iter().zip(count..).map(|(node, turn)| (turn, Reverse(size), node)));
     }
     turns.sort_by_key(|(turn, size, _)| (*turn, *size));
@@ -78,7 +80,7 @@ mod tests {
     #[test]
     fn the_emptiest_domain_goes_first() {
         let nodes = ["a1", "a2", "b1", "b2", "b3", "c1"].map(|name| (name[..1].to_owned(), Key::from(name)));
-        let order = in_rotation(nodes.into_iter(), [("a".to_owned(), 1)].into());
+        let order = in_rotation(nodes.into_iter(), [("a", 1)].into());
         assert_eq!(order, ["b1", "c1", "b2", "a1", "b3", "a2"].map(Key::from));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use tenon_proto::provider::v1::{AcknowledgeEventRequest, Capability, Event, EventKind, WatchEventsRequest};
 
-use super::{delete, end_grace, launch, warn_pods};
+use super::{delete, end_grace, launch, mark_interrupted, warn_pods};
 use crate::conditions::as_reason;
 use crate::error::{Error, Result, retry_stale};
 use crate::leader::{Leader, close};
@@ -70,6 +70,7 @@ async fn record(leader: &Leader, provider: &Provider, event: &Event) -> Result<(
         EventKind::LaunchFailed => {}
         kind @ (EventKind::Interruption | EventKind::Failed) => {
             leader.mirror.update(|state| close(state, &claim, &failure, false));
+            mark_interrupted(leader, &claim).await?;
             if kind == EventKind::Failed {
                 end_grace(leader, &claim).await?;
             }

@@ -3,20 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::api::ListParams;
 use serde_json::json;
 use tenon_model::conditions::{INITIALIZED, LAUNCHED, REGISTERED};
-use tenon_model::{Node, NodeClaim, Object, Pod, Status, Taint, duration, keys};
+use tenon_model::{
+    Key, Kind, Node, NodeClaim, NodePool, Object, ObservedTaints, PodShape, Status, Taint, duration, keys,
+};
 use tenon_proto::provider::v1::{Capability, RegisterInstanceRequest};
 use tokio::time::{Instant, sleep};
 
+use super::hold::keeps_daemon_out;
 use super::{NodePatch, delete, remaining, repair, reread, warn_pods};
 use crate::actors::{Next, Turn};
 use crate::conditions::Edit;
 use crate::error::{Error, Result};
 use crate::leader::Leader;
 use crate::manifest::owner_reference;
-use crate::mirror::Guard;
+use crate::mirror::{Guard, State};
 use crate::provider::Provider;
 
 pub(super) const READY_DEPENDS_ON: [&str; 3] = [LAUNCHED, REGISTERED, INITIALIZED];
@@ -27,6 +31,9 @@ const REPORT_AFTER: Duration = Duration::from_secs(5);
 const UNDECLARED_TAINT_TIMEOUT: Duration = Duration::from_secs(300);
 const REREAD_INTERVAL: Duration = Duration::from_secs(10);
 const UNDECLARED_TAINT: &str = "UndeclaredTaintExists";
+const UPDATE_REFUSED: &str = "NodeUpdateRefused";
+/// How long a pool's nodes are expected to have such a taint: four times as long for each in a row, up to the second.
+const TAINT_MEMORY: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(3600));
 
 /// What a claim waits for: a condition's reason and message.
 type Obstacle = (&'static str, String);
@@ -58,7 +65,6 @@ pub async fn step(
     };
 
     let mut claim = claim;
-    let mut patch = NodePatch::new(&node);
     if !node.is_registered() {
         claim = match run_hook(leader, provider, claim.clone(), &node).await {
             Err(error @ Error::Provider { .. }) => {
@@ -67,16 +73,26 @@ pub async fn step(
             }
             hooked => hooked?,
         };
-        register(leader, &claim, &node, &mut patch);
     }
-    let waiting = leader.nominations.waiting_for(&leader.mirror.read(), &claim);
-    let obstacle = obstacle(&claim, &node, patch.taints(), &waiting).filter(|_| !node.is_initialized());
-    if let Some(obstacle) = obstacle {
-        patch.send(&leader.nodes).await?;
-        return wait(leader, claim, Some(&node), obstacle, turn).await;
+    let holds =
+        node.has_taint(&Taint::unregistered()) && !node.is_registered() && leader.steering.should_hold(leader, &claim);
+    let mut updated = update_node(leader, &claim, &node, holds).await;
+    // Steering is only a hint, and a policy may forbid its taint or cordon.
+    if let Some(error) = updated.as_ref().err().filter(|error| holds && error.is_refusal()) {
+        leader.events.warning(claim.as_ref(), "SteeringRefused", &format!("Its pods are not steered to it: {error}"));
+        updated = update_node(leader, &claim, &node, false).await;
+    }
+    match updated {
+        Ok(None) => {}
+        Ok(Some(obstacle)) => return wait(leader, claim, Some(&node), obstacle, turn).await,
+        Err(error @ Error::Kubernetes { .. }) if error.is_refusal() || turn.failures >= 2 => {
+            let (registered, obstacle) =
+                (Some(&*node).filter(|it| it.is_registered()), (UPDATE_REFUSED, error.to_string()));
+            return Ok(wait(leader, claim, registered, obstacle, turn).await?.or_sooner(Next::After(REPORT_AFTER)));
+        }
+        Err(error) => return Err(error),
     }
 
-    patch.label(keys::INITIALIZED, "true").send(&leader.nodes).await?;
     let claim = reread(leader, &claim)?;
     let mut edit = Edit::new(&claim.status.conditions, claim.generation);
     READY_DEPENDS_ON.iter().for_each(|kind| edit.succeed(kind));
@@ -85,9 +101,41 @@ pub async fn step(
     let status = json!({"nodeName": *node.name, "conditions": edit.to_json()});
     leader.claims.patch_status(&Object::NodeClaim(claim.clone()), Guard::Unchanged, status).await?;
     leader.health.initialized(leader, &claim);
+    if !node.taints.iter().any(|taint| claim.is_undeclared_taint(taint)) {
+        claim
+            .pool()
+            .inspect(|pool| leader.mirror.update(|state| state.remove(Kind::ObservedTaints, &Key::from(*pool))));
+    }
     leader.moves.wake_waiting(leader);
     tracing::debug!("initialized");
     Ok(Next::WhenWoken)
+}
+
+/// Registers the node if it is not, and initialises it unless something stands in the way.
+async fn update_node(leader: &Leader, claim: &NodeClaim, node: &Arc<Node>, holds: bool) -> Result<Option<Obstacle>> {
+    let mut patch = NodePatch::new(node);
+    if !node.is_registered() {
+        register(leader, claim, node, &mut patch);
+    }
+    let obstacle = {
+        let state = leader.mirror.read();
+        if holds {
+            let labels = node.labels.clone().into_iter().chain(claim.labels.clone()).collect();
+            patch.hold(keeps_daemon_out(&state, &node.name, &labels, patch.taints()));
+        }
+        obstacle(claim, node, patch.taints(), &awaited_shapes(leader, &state, claim)).filter(|_| !node.is_initialized())
+    };
+    if obstacle.is_none() {
+        patch.label(keys::INITIALIZED, "true");
+    }
+    patch.send(&leader.nodes).await.map(|()| obstacle)
+}
+
+/// Those of the pods that are meant for a claim, and of the buffers whose room it is to hold.
+pub(super) fn awaited_shapes(leader: &Leader, state: &State, claim: &NodeClaim) -> Vec<Arc<PodShape>> {
+    let buffers = state.cluster.headroom.values().filter(|room| room.seats.contains(&claim.name));
+    let pods = leader.nominations.meant_for(state, claim).into_iter().map(|pod| pod.shape.clone());
+    pods.chain(buffers.map(|room| room.shape.clone())).collect()
 }
 
 async fn run_hook(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, node: &Node) -> Result<Arc<NodeClaim>> {
@@ -131,8 +179,6 @@ fn register(leader: &Leader, claim: &NodeClaim, node: &Node, patch: &mut NodePat
     if !node.has_taint(&Taint::unregistered()) {
         let message = "The Node joined without the karpenter.sh/unregistered taint, so pods could land before its labels and taints";
         leader.events.warning(claim, "UnregisteredTaintMissing", message);
-    } else if leader.steering.should_hold(leader, claim) {
-        patch.hold();
     }
     patch.untaint(&Taint::unregistered()).label(keys::REGISTERED, "true").finalizer(true).own(owner_reference(
         "NodeClaim",
@@ -142,7 +188,12 @@ fn register(leader: &Leader, claim: &NodeClaim, node: &Node, patch: &mut NodePat
 }
 
 /// The first thing that keeps a registered node from being initialised.
-pub(super) fn obstacle(claim: &NodeClaim, node: &Node, taints: &[Taint], waiting: &[Arc<Pod>]) -> Option<Obstacle> {
+pub(super) fn obstacle(
+    claim: &NodeClaim,
+    node: &Node,
+    taints: &[Taint],
+    waiting: &[Arc<PodShape>],
+) -> Option<Obstacle> {
     if !node.ready {
         return Some(("NodeNotReady", "Its Node is not Ready".into()));
     }
@@ -154,7 +205,7 @@ pub(super) fn obstacle(claim: &NodeClaim, node: &Node, taints: &[Taint], waiting
     {
         return Some(("ResourceNotRegistered", format!("Its Node does not advertise {name}")));
     }
-    let bars = |taint: &&Taint| claim.is_boot_taint(taint) && waiting.iter().any(|pod| pod.shape.is_barred_by(taint));
+    let bars = |taint: &&Taint| claim.is_boot_taint(taint) && waiting.iter().any(|shape| shape.is_barred_by(taint));
     let taint = taints.iter().find(bars)?;
     Some((
         UNDECLARED_TAINT,
@@ -182,13 +233,13 @@ async fn wait(
         Some(node) => (node.created, settings.initialization_timeout),
     };
     let Some(left) = remaining(since, timeout) else {
-        return time_out(leader, &claim, node, &format!("{message} after {}", duration::format(timeout))).await;
+        return time_out(leader, &claim, node, reason, &format!("{message} after {}", duration::format(timeout))).await;
     };
     if !turn.timed_out {
         return Ok(Next::After(left.min(REPORT_AFTER)));
     }
 
-    if reason == UNDECLARED_TAINT {
+    if [UNDECLARED_TAINT, UPDATE_REFUSED].contains(&reason) {
         let message = format!("Waiting up to {} for nodeclaim/{}. {message}", duration::format(timeout), claim.name);
         leader.events.warning(claim.as_ref(), reason, &message);
         warn_pods(leader, &claim, reason, &message);
@@ -207,7 +258,13 @@ async fn wait(
     Ok(Next::After(left.min(REREAD_INTERVAL * 6)))
 }
 
-async fn time_out(leader: &Leader, claim: &Arc<NodeClaim>, node: Option<&Node>, message: &str) -> Result<Next> {
+async fn time_out(
+    leader: &Leader,
+    claim: &Arc<NodeClaim>,
+    node: Option<&Node>,
+    reason: &str,
+    message: &str,
+) -> Result<Next> {
     let before = leader.mirror.read().node_of(claim);
     read_booting_nodes(leader).await?;
     let pool = {
@@ -228,11 +285,32 @@ async fn time_out(leader: &Leader, claim: &Arc<NodeClaim>, node: Option<&Node>, 
     };
     let message = format!("nodeclaim/{} ({}) failed. {message}", claim.name, claim.status.provider_id);
     warn_pods(leader, claim, event, &format!("Tenon looks for another machine, because {message}"));
-    pool.iter().for_each(|pool| leader.health.boot_failed(leader, pool, &message));
+    match (pool, node) {
+        // Pods that tolerate the taint can still use the pool.
+        (Some(pool), Some(node)) if reason == UNDECLARED_TAINT => {
+            leader.mirror.update(|state| learn_taints(state, &pool, claim, node, Timestamp::now()));
+            leader.events.warning(pool.as_ref(), reason, &message);
+        }
+        (pool, _) => pool.iter().for_each(|pool| leader.health.boot_failed(leader, pool, &message)),
+    }
     if delete(leader, claim, metric).await? {
         leader.events.warning(claim.as_ref(), event, &message);
     }
     Ok(Next::WhenWoken)
+}
+
+fn learn_taints(state: &mut State, pool: &NodePool, claim: &NodeClaim, node: &Node, now: Timestamp) {
+    // The nodes of one batch fail together, and count once.
+    if state.cluster.undeclared_taints(pool, now).is_some() {
+        return;
+    }
+    let template = state.cluster.template_of(pool);
+    let count =
+        state.cluster.observed_taints.get(&pool.name).filter(|it| it.template == template).map_or(0, |it| it.count);
+    let until = duration::after(now, TAINT_MEMORY.0.saturating_mul(4u32.saturating_pow(count)).min(TAINT_MEMORY.1));
+    let taints = node.taints.iter().filter(|taint| claim.is_undeclared_taint(taint)).cloned().collect();
+    let observed = ObservedTaints { pool: pool.name.clone(), template, taints, until, count: count.saturating_add(1) };
+    state.insert(Object::ObservedTaints(observed.into()));
 }
 
 /// Makes up for lost Node events. A Node cannot be asked for by provider ID, so this lists all that are not initialised.

@@ -7,6 +7,7 @@ mod batch_record;
 mod collect;
 mod drain;
 mod hints;
+mod hold;
 mod interrupt;
 mod join;
 mod launch;
@@ -22,7 +23,7 @@ use std::time::Duration;
 
 pub use batch::{Batches, step as step_batch};
 pub use collect::collect;
-pub use drain::{evict, is_drainable, read_pods};
+pub use drain::{evict, is_stuck, read_pods, refusal_of};
 use futures::FutureExt;
 pub use hints::bulk;
 pub use interrupt::listen;
@@ -32,7 +33,8 @@ pub use node_patch::NodePatch;
 pub use relabel::relabel;
 use serde_json::json;
 pub use steer::{Steering, steer};
-use tenon_model::{Key, NodeClaim, Object, duration, keys};
+use tenon_model::conditions::DISRUPTION_REASON;
+use tenon_model::{Key, NodeClaim, Object, Status, duration, keys};
 pub use terminate::step_without_claim;
 pub use timeline::Timeline;
 use tracing::{Instrument, Span};
@@ -75,6 +77,9 @@ async fn advance(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, tu
 }
 
 async fn live(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, turn: Turn) -> Result<Next> {
+    if claim.is_leaving() && !claim.is_initialized() {
+        return delete(leader, &claim, "launch_failed").await.map(|_| Next::WhenWoken);
+    }
     if !claim.is_launched() && batch::is_used_by(provider) {
         return Ok(Next::WhenWoken);
     }
@@ -111,10 +116,28 @@ pub async fn delete(leader: &Leader, claim: &NodeClaim, reason: &str) -> Result<
     let current = leader.mirror.read().claim(&claim.name).filter(|now| now.uid == claim.uid && now.deleted.is_none());
     let Some(current) = current else { return Ok(false) };
     leader.events.history.deleting(claim, reason);
-    leader.claims.delete(&Object::NodeClaim(current), Guard::Unchanged, None).await?;
+    if let Err(error) = leader.claims.delete(&Object::NodeClaim(current.clone()), Guard::Unchanged, None).await {
+        // Plans would go on counting on a machine that will never be ready.
+        if error.is_refusal() && !current.is_initialized() {
+            let mut edit = Edit::new(&current.status.conditions, current.generation);
+            edit.set(DISRUPTION_REASON, Status::True, "DeletionRefused", &error.to_string());
+            write_conditions(leader, &current, &edit).await?;
+        }
+        return Err(error);
+    }
     tracing::info!(nodeclaim = %claim.name, node = claim.status.node_name, reason, "deleted a NodeClaim");
     leader.metrics.disrupted(claim, reason);
     Ok(true)
+}
+
+/// For a machine that the cloud is about to take: its pods cannot wait for a place to go.
+async fn mark_interrupted(leader: &Leader, claim: &NodeClaim) -> Result<()> {
+    let is_retiring = claim.is_leaving() || claim.expiry().is_some_and(|expiry| expiry <= Timestamp::now());
+    if !is_retiring || claim.annotations.contains_key(keys::INTERRUPTED) {
+        return Ok(());
+    }
+    let patch = json!({"metadata": {"annotations": {keys::INTERRUPTED: "true"}}});
+    leader.claims.patch(&Object::NodeClaim(reread(leader, claim)?), Guard::Same, patch).await
 }
 
 /// For a machine that is dead: its pods get no time to stop, and nothing protects them.
@@ -149,6 +172,6 @@ pub fn remaining(start: Timestamp, period: Duration) -> Option<Duration> {
 
 /// Says on each pod that waits for a claim what has become of it.
 fn warn_pods(leader: &Leader, claim: &NodeClaim, reason: &str, message: &str) {
-    let pods = leader.nominations.waiting_for(&leader.mirror.read(), claim);
+    let pods = leader.nominations.meant_for(&leader.mirror.read(), claim);
     pods.iter().for_each(|pod| leader.events.warning(&pod.reference(), reason, message));
 }

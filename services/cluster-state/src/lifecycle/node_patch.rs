@@ -59,13 +59,16 @@ impl<'a> NodePatch<'a> {
         self
     }
 
-    /// Cordons the node for steering. Unlike any taint of ours, a cordon lets DaemonSets on.
-    pub fn hold(&mut self) -> &mut Self {
+    /// Keeps pods off the node for steering. With `for_daemons` it is cordoned, which lets DaemonSets on.
+    pub fn hold(&mut self, for_daemons: bool) -> &mut Self {
+        if !for_daemons {
+            return self.release().taint(&Taint::steering_hold());
+        }
         if !self.node.cordoned {
             self.patch["spec"]["unschedulable"] = true.into();
             self.annotate(keys::STEERING_HOLD, "true");
         }
-        self
+        self.untaint(&Taint::steering_hold())
     }
 
     pub fn release(&mut self) -> &mut Self {
@@ -75,7 +78,7 @@ impl<'a> NodePatch<'a> {
             // The node controller would remove it too, but later.
             self.taints.retain(|taint| taint.key != keys::UNSCHEDULABLE_TAINT);
         }
-        self
+        self.untaint(&Taint::steering_hold())
     }
 
     /// The taints that the node will have.

@@ -10,11 +10,12 @@ use tenon_model::conditions::{DRAINED, INSTANCE_TERMINATING, VOLUMES_DETACHED};
 use tenon_model::{Key, Kind, Node, NodeClaim, Object, Status, Taint, duration, keys};
 use tenon_proto::provider::v1::{DeleteInstanceRequest, GetInstanceRequest, InstanceRef};
 
-use super::drain::{self, Progress};
+use super::drain::{self, Drain, Progress};
 use super::{NodePatch, batch_record, collect, remaining, repair, reread, write_conditions};
 use crate::actors::{Next, Turn};
 use crate::conditions::Edit;
 use crate::error::{Error, Result};
+use crate::evacuation::is_evacuated;
 use crate::leader::Leader;
 use crate::manifest::without_finalizer;
 use crate::mirror::{Guard, State};
@@ -22,6 +23,8 @@ use crate::provider::Provider;
 
 /// kube-scheduler may bind a pod for a moment after the taint is written, so a drain lasts at least this long.
 const MIN_DRAIN: Duration = Duration::from_secs(5);
+/// How long a claim outlasts its machine, so that the Node's other finalizers can see why the Node goes.
+const OTHER_FINALIZERS: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_secs(5);
 
 /// How far a node is from being safe to stop.
@@ -58,7 +61,9 @@ pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, t
         let began =
             conditions.get(DRAINED).map(|drained| drained.since).filter(|_| node.has_taint(&Taint::disrupted()));
         let too_soon = !conditions.is_true(DRAINED) && began.is_none_or(|began| remaining(began, MIN_DRAIN).is_some());
-        match clear(leader, provider, &node, &instance, deadline, too_soon, turn).await? {
+        let is_evacuated = is_evacuated(&leader.mirror.read(), &claim);
+        let drain = Drain { since: claim.deleted.unwrap_or_default(), deadline, is_evacuated };
+        match clear(leader, provider, &node, &instance, drain, too_soon, turn).await? {
             Stage::Draining(message) => {
                 edit.set(DRAINED, Status::Unknown, "Draining", &message);
                 write_conditions(leader, &claim, &edit).await?;
@@ -80,16 +85,35 @@ pub async fn step(leader: &Leader, provider: &Provider, claim: Arc<NodeClaim>, t
         }
     }
 
-    if !delete_instance(leader, provider, instance).await? {
+    let deleted = delete_instance(leader, provider, instance.clone()).await;
+    let is_foreign = deleted.as_ref().is_err_and(is_foreign_id);
+    if is_foreign {
+        let message =
+            format!("Its provider knows no such ID as {}, so that machine is left alone", instance.provider_id);
+        leader.events.warning(claim.as_ref(), "ForeignProviderID", &message);
+    }
+    if !if is_foreign { delete_instance(leader, provider, by_claim(&claim)).await? } else { deleted? } {
         edit.succeed(INSTANCE_TERMINATING);
         write_conditions(leader, &claim, &edit).await?;
         return Ok(Next::After(POLL));
     }
     let nodes: Vec<_> = leader.mirror.read().nodes_with(&claim.status.provider_id).cloned().collect();
     for node in nodes {
-        release(leader, node).await?;
+        match is_foreign {
+            true => NodePatch::new(&node).finalizer(false).send(&leader.nodes).await?,
+            false => release(leader, node).await?,
+        }
     }
     let claim = reread(leader, &claim)?;
+    let is_held = |node: &Arc<Node>| node.deleted.is_some() && !node.finalizers.is_empty();
+    let terminating = claim.status.conditions.true_since(INSTANCE_TERMINATING);
+    if leader.mirror.read().nodes_with(&claim.status.provider_id).any(is_held)
+        && terminating.is_none_or(|since| remaining(since, OTHER_FINALIZERS).is_some())
+    {
+        edit.succeed(INSTANCE_TERMINATING);
+        write_conditions(leader, &claim, &edit).await?;
+        return Ok(Next::After(POLL));
+    }
     if batch_record::is_needed(&leader.mirror.read(), &claim) {
         return Ok(Next::After(POLL));
     }
@@ -123,7 +147,8 @@ pub async fn step_without_claim(leader: Arc<Leader>, name: Key, turn: Turn) -> R
     let instance = InstanceRef { provider_id: node.provider_id.clone(), ..InstanceRef::default() };
     let too_soon = !node.has_taint(&Taint::disrupted())
         || node.deleted.is_some_and(|deleted| remaining(deleted, MIN_DRAIN).is_some());
-    let stage = clear(&leader, provider, &node, &instance, None, too_soon, turn).await?;
+    let drain = Drain { since: node.deleted.unwrap_or_default(), ..Drain::default() };
+    let stage = clear(&leader, provider, &node, &instance, drain, too_soon, turn).await?;
     if matches!(stage, Stage::Clear { .. }) && delete_instance(&leader, provider, instance).await? {
         release(&leader, node).await?;
         return Ok(Next::WhenWoken);
@@ -152,7 +177,7 @@ async fn clear(
     provider: &Provider,
     node: &Arc<Node>,
     instance: &InstanceRef,
-    deadline: Option<Timestamp>,
+    drain: Drain,
     too_soon: bool,
     turn: Turn,
 ) -> Result<Stage> {
@@ -162,7 +187,7 @@ async fn clear(
     let mut patch = NodePatch::new(node);
     patch.taint(&Taint::disrupted()).label(keys::EXCLUDE_FROM_LOAD_BALANCERS, "karpenter").send(&leader.nodes).await?;
 
-    match drain::step(leader, &node.name, deadline, turn.timed_out).await? {
+    match drain::step(leader, &node.name, drain, turn.timed_out).await? {
         Progress::Waiting { pods, blocker: Some(blocker) } => {
             leader.events.warning(node.as_ref(), "FailedDraining", &format!("{pods} pods are left, and {blocker}"));
             return Ok(Stage::Draining(blocker));
@@ -171,8 +196,8 @@ async fn clear(
         _ => return Ok(Stage::Draining(String::new())),
     }
 
-    let attached = attached_volumes(&leader.mirror.read(), node);
-    let overdue = deadline.is_some_and(|deadline| Timestamp::now() >= deadline);
+    let attached = attached_volumes(&leader.mirror.read(), node, drain);
+    let overdue = drain.deadline.is_some_and(|deadline| Timestamp::now() >= deadline);
     if attached.is_empty() || overdue {
         return Ok(Stage::Clear { overdue: !attached.is_empty() });
     }
@@ -182,8 +207,9 @@ async fn clear(
 }
 
 /// Stopping a machine under an attached volume can keep it from its next pod for minutes.
-fn attached_volumes(state: &State, node: &Node) -> Vec<Key> {
-    let staying = state.pods_on(&node.name).filter(|pod| !drain::is_drainable(pod, Timestamp::now()) && !pod.terminal);
+fn attached_volumes(state: &State, node: &Node, drain: Drain) -> Vec<Key> {
+    let staying =
+        state.pods_on(&node.name).filter(|pod| !drain.takes(&state.cluster, pod, Timestamp::now()) && !pod.terminal);
     let claims = staying.flat_map(|pod| &pod.volume_claims).filter_map(|key| state.cluster.volume_claims.get(key));
     let in_use: HashSet<_> = claims.filter_map(|claim| claim.volume.as_ref()).collect();
     let attachments = state.cluster.attachments.values().filter(|attachment| attachment.node == node.name);
@@ -196,6 +222,16 @@ fn poll(state: &State, node: &Node, began: Option<Timestamp>, deadline: Option<T
     let last_moments =
         state.pods_on(&node.name).filter_map(|pod| left?.checked_sub(pod.shape.termination_grace_period));
     Next::After(last_moments.chain(began.and_then(|began| remaining(began, MIN_DRAIN))).fold(POLL, Duration::min))
+}
+
+/// Whether a provider has said that an ID is not of its form.
+pub(super) fn is_foreign_id(error: &Error) -> bool {
+    matches!(error, Error::Provider { cause, .. } if cause.code() == tonic::Code::InvalidArgument)
+}
+
+/// Whatever the provider has launched for a claim.
+pub(super) fn by_claim(claim: &NodeClaim) -> InstanceRef {
+    InstanceRef { provider_id: String::new(), ..claim.into() }
 }
 
 pub(super) async fn is_gone(provider: &Provider, instance: InstanceRef) -> Result<bool> {

@@ -37,6 +37,7 @@ use self::waits::Waits;
 use crate::disruption::{Record, metric_label};
 use crate::mirror::{Mirror, Subscription};
 use crate::provider::Provider;
+use crate::takeover::Standby;
 
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
@@ -60,6 +61,8 @@ pub struct Metrics {
     decisions_by_pool: Family<Labels, Counter>,
     rollbacks: Family<Labels, Counter>,
     brake: Family<Labels, Gauge>,
+    unused: Family<Labels, Counter>,
+    standby: Family<Labels, Gauge>,
     pub rejections: Counter,
     pub calls: ProviderCalls,
     pools: Arc<ByPool>,
@@ -108,6 +111,8 @@ impl Metrics {
             )),
             rollbacks: add(registry, "karpenter_voluntary_disruption_queue_failures", "Moves rolled back"),
             brake: add(registry, "tenon_orphan_brake", "1 while too much looks orphaned for any to be collected"),
+            unused: pools.track(add(registry, "tenon_unused_machines", "Machines that served none of their pods")),
+            standby: add(registry, "tenon_standby", "1 while this replica only reports, by the reason"),
             rejections: add(registry, "tenon_plan_rejections", "Launches and moves that no longer held at commit"),
             calls: ProviderCalls::register(registry),
             lives: Arc::new(Lives::register(registry, &pools)),
@@ -221,6 +226,16 @@ impl Metrics {
         let chosen = claim.and_then(|claim| claim.status.conditions.get(DISRUPTION_REASON));
         let reason = chosen.map_or("Forceful Termination", |condition| &condition.reason);
         self.drained.get_or_create(&vec![("reason", reason.into())]).inc();
+    }
+
+    pub fn unused(&self, pool: &str) {
+        self.unused.get_or_create(&self.pools.labels(pool, [])).inc();
+    }
+
+    pub fn standby(&self, reason: Option<&str>) {
+        for known in Standby::REASONS {
+            self.standby.get_or_create(&vec![("reason", known.into())]).set((reason == Some(known)).into());
+        }
     }
 
     pub fn brake(&self, provider: &str, on: bool) {

@@ -64,6 +64,11 @@ impl Collector for Survey {
             page.gauge("karpenter_cluster_state_node_count", "Nodes in the mirror", cluster.nodes.len() as f64)?;
             page.gauge("tenon_unreadable_objects", "Objects that cannot be read", cluster.unreadable.len() as f64)?;
             page.gauge("tenon_closures", "Sets of offerings that a cloud has refused", cluster.closures.len() as f64)?;
+            page.gauge(
+                "tenon_purchase_brakes",
+                "Workloads for which purchases are braked",
+                cluster.brakes.len() as f64,
+            )?;
             pools(page, &cluster, &findings)?;
             claims(page, &cluster, &findings)?;
             self.metrics.waits.write(page, self.objects)?;

@@ -1,37 +1,33 @@
-//! Looking pods up by name, and counting them by topology domain.
+//! Counting pods by topology domain.
 
 use std::collections::HashMap;
-use std::ops::Bound;
-use std::sync::Arc;
 
-use tenon_model::{Node, Pod, Spread, matches};
+use tenon_model::{Key, Node, PodShape, Spread, matches};
 
 use super::State;
 
 impl State {
-    /// The pods whose `namespace/name` begins with `prefix`.
-    pub fn pods_named(&self, prefix: String) -> impl Iterator<Item = &Arc<Pod>> {
-        let from = self.cluster.pods.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
-        from.take_while(move |(key, _)| key.starts_with(&prefix)).map(|(_, pod)| pod)
-    }
-
-    /// How many other pods a spread constraint of `pod` counts in each domain.
-    pub fn spread_counts(&self, pod: &Pod, spread: &Spread) -> HashMap<String, u32> {
-        let domain = |node: &Node| {
-            let counts = !spread.honor_node_affinity || pod.shape.selects(&node.name, &node.labels);
-            node.labels.get(&spread.topology_key).filter(|_| counts).cloned()
+    /// How many of `pods`, each given with its node, a spread constraint of `shape` counts in each domain.
+    pub fn spread_counts<'p>(
+        &self,
+        shape: &PodShape,
+        spread: &Spread,
+        pods: impl Iterator<Item = (&'p Key, &'p PodShape)>,
+    ) -> HashMap<&str, u32> {
+        let counts = |node: &&Node| {
+            (!spread.honor_node_affinity || shape.selects(&node.name, &node.labels))
+                && !(spread.honor_node_taints && node.taints.iter().any(|taint| shape.is_barred_by(taint)))
+                && shape.spread.iter().all(|other| !other.required || node.labels.contains_key(&other.topology_key))
         };
-        let mut counts: HashMap<_, _> =
-            self.cluster.nodes.values().filter_map(|node| Some((domain(node)?, 0))).collect();
-        let is_counted = |other: &&Arc<Pod>| {
-            let selected = spread.selector.as_ref().is_some_and(|selector| matches(selector, &other.shape.labels));
-            selected && other.is_active() && other.uid != pod.uid
+        let domain = |name: &Key| {
+            let node = self.cluster.nodes.get(name).map(|node| &**node).filter(counts)?;
+            node.labels.get(&spread.topology_key).map(String::as_str)
         };
-        for other in self.pods_named(format!("{}/", pod.shape.namespace)).filter(is_counted) {
-            if let Some(domain) = other.node_name.as_ref().and_then(|node| domain(self.cluster.nodes.get(node)?)) {
-                *counts.entry(domain).or_default() += 1;
-            }
-        }
-        counts
+        let mut all: HashMap<_, _> = self.cluster.nodes.keys().filter_map(|node| Some((domain(node)?, 0))).collect();
+        // kube-scheduler counts nothing for a selector that is empty.
+        let Some(selector) = spread.selector.as_deref().filter(|selector| !selector.is_empty()) else { return all };
+        let selected = pods.filter(|(_, other)| other.namespace == shape.namespace && matches(selector, &other.labels));
+        selected.filter_map(|(node, _)| domain(node)).for_each(|domain| *all.entry(domain).or_default() += 1);
+        all
     }
 }

@@ -4,10 +4,9 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use tenon_model::conditions::CONSOLIDATABLE;
-use tenon_model::{
-    Cluster, Key, Kind, NamedAttachLimits, Node, NodeClaim, NodePool, Object, Pod, PodShape, Unreadable, keys,
-};
+use tenon_model::{Cluster, Key, Kind, NamedAttachLimits, Node, NodeClaim, NodePool, Object, Pod, Unreadable, keys};
 
+use super::pods::PodIndex;
 use crate::conditions;
 use crate::disruption::Record;
 
@@ -29,6 +28,8 @@ pub struct Observed {
     pub version: u64,
     /// `None` if it is gone.
     pub object: Option<Result<Object, String>>,
+    /// The one node that it bears on, if it cannot be read.
+    pub node: Option<Key>,
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +44,8 @@ pub struct State {
     pub cluster: Cluster,
     /// The feature gate. Without it a static pool is invalid, so that its status says why it has no nodes.
     pub static_capacity: bool,
+    /// `--surge=false`. It is marked on each Deployment, so that plans know.
+    pub no_surge: bool,
     /// Grows with every change.
     pub sequence: u64,
     /// Grows with every observation.
@@ -52,11 +55,10 @@ pub struct State {
     tombstones: VecDeque<(Instant, (Kind, Key), u64)>,
     changes: Vec<Change>,
 
-    pods_by_node: HashMap<Key, BTreeSet<Key>>,
+    pub(super) pods: PodIndex,
     nodes_by_provider_id: HashMap<String, BTreeSet<Key>>,
     claims_by_provider_id: HashMap<String, BTreeSet<Key>>,
     claims_by_move: HashMap<Key, BTreeSet<Key>>,
-    pending_shapes: HashMap<Arc<PodShape>, usize>,
 }
 
 impl State {
@@ -70,10 +72,6 @@ impl State {
 
     pub fn pool_of(&self, claim: &NodeClaim) -> Option<Arc<NodePool>> {
         self.cluster.pools.get(claim.pool()?).cloned()
-    }
-
-    pub fn pods_on(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> {
-        self.pods_by_node.get(node).into_iter().flatten().filter_map(|key| self.cluster.pods.get(key))
     }
 
     /// More than one means that something else has registered under the same ID.
@@ -96,6 +94,10 @@ impl State {
         self.claim_with(&self.cluster.nodes.get(node)?.provider_id)
     }
 
+    pub fn is_leaving(&self, node: &str) -> bool {
+        self.claim_on(node).is_some_and(|it| it.is_leaving()) || self.node(node).is_some_and(|it| it.deleted.is_some())
+    }
+
     /// The IDs of the moves that are under way.
     pub fn moves(&self) -> impl Iterator<Item = &Key> {
         self.claims_by_move.keys()
@@ -104,16 +106,6 @@ impl State {
     /// The claims of a move that are not deleted yet.
     pub fn members_of(&self, id: &str) -> impl Iterator<Item = Arc<NodeClaim>> {
         self.claims_by_move.get(id).into_iter().flatten().filter_map(|name| self.claim(name))
-    }
-
-    /// The distinct shapes of the pods that wait for a node.
-    pub fn pending_shapes(&self) -> impl ExactSizeIterator<Item = &Arc<PodShape>> {
-        self.pending_shapes.keys()
-    }
-
-    /// How many pending pods have this shape.
-    pub fn pending_like(&self, shape: &PodShape) -> usize {
-        self.pending_shapes.get(shape).copied().unwrap_or(0)
     }
 
     pub fn keys(&self, kind: Kind) -> Vec<Key> {
@@ -148,7 +140,7 @@ impl State {
     /// A consistent list that began at `listed_at` on the [`clock`](Self::clock) overrides all that was seen before
     /// then, whatever the versions say: after a restore of etcd they go backwards.
     pub fn observe(&mut self, observed: Observed, listed_at: Option<u64>) {
-        let Observed { kind, key, version, object } = observed;
+        let Observed { kind, key, version, object, node } = observed;
         let id = (kind, key.clone());
         let known = self.versions.get(&id).copied();
         let outdated = known.is_some_and(|known| {
@@ -167,7 +159,12 @@ impl State {
             Some(Ok(object)) => self.insert(object),
             Some(Err(error)) => {
                 tracing::warn!(%kind, %key, error, "cannot read an object");
-                return self.insert(Object::Unreadable(Arc::new(Unreadable { kind: kind.to_string(), key, error })));
+                return self.insert(Object::Unreadable(Arc::new(Unreadable {
+                    kind: kind.to_string(),
+                    key,
+                    error,
+                    node,
+                })));
             }
             None => {
                 self.remove(kind, &key);
@@ -207,6 +204,11 @@ impl State {
             let why = "spec.replicas: needs cluster-state's feature gate StaticCapacity";
             Arc::make_mut(pool).invalid.get_or_insert(why.into());
         }
+        if let Object::Deployment(deployment) = &mut object
+            && self.no_surge
+        {
+            Arc::make_mut(deployment).no_surge = Some("Tenon runs with --surge=false".into());
+        }
         if old.as_ref() != Some(&object) {
             self.cluster.insert(object);
             let new = self.cluster.get(kind, &key);
@@ -243,16 +245,7 @@ impl State {
 
     fn index(&mut self, object: &Object, present: bool) {
         match object {
-            Object::Pod(pod) if pod.is_pending() => {
-                let count = self.pending_shapes.entry(pod.shape.clone()).or_default();
-                *count = if present { *count + 1 } else { count.saturating_sub(1) };
-                if *count == 0 {
-                    self.pending_shapes.remove(&pod.shape);
-                }
-            }
-            Object::Pod(pod) => {
-                pod.node_name.iter().for_each(|node| file(&mut self.pods_by_node, node, &pod.key, present))
-            }
+            Object::Pod(pod) => self.pods.update(pod, present),
             Object::Node(node) if !node.provider_id.is_empty() => {
                 file(&mut self.nodes_by_provider_id, &node.provider_id, &node.name, present);
             }
@@ -281,9 +274,21 @@ impl State {
             (None, Some(Object::Pod(pod))) if !pod.shape.belongs_to_node() => {
                 pod.node_name.iter().for_each(|node| self.note_pod_event(node, pod.created));
             }
+            (Some(Object::NodeClaim(old)), Some(Object::NodeClaim(new))) if new.is_leaving() && !old.is_leaving() => {
+                self.remember_room(new);
+            }
             (_, Some(Object::CsiNode(_) | Object::Node(_))) => self.learn_attach_limits(&change.key),
             _ => {}
         }
+    }
+
+    /// A node that was too small goes at once, and what it showed must not go with it.
+    fn remember_room(&mut self, claim: &NodeClaim) {
+        let (Some(node), now) = (self.node_of(claim), Timestamp::now()) else { return };
+        let room = self.cluster.observe_room(claim, &node, self.pods_on(&node.name).map(|pod| &**pod), now);
+        let lapsed = self.cluster.observed_room.values().filter(|old| old.until <= now).map(|old| old.key());
+        lapsed.collect::<Vec<_>>().iter().for_each(|key| self.remove(Kind::ObservedRoom, key));
+        room.into_iter().for_each(|room| self.insert(Object::ObservedRoom(room.into())));
     }
 
     fn learn_attach_limits(&mut self, node: &str) {
@@ -300,7 +305,12 @@ impl State {
     }
 }
 
-fn file<K: std::hash::Hash + Eq + Clone>(index: &mut HashMap<K, BTreeSet<Key>>, under: &K, key: &Key, present: bool) {
+pub(super) fn file<K: std::hash::Hash + Eq + Clone>(
+    index: &mut HashMap<K, BTreeSet<Key>>,
+    under: &K,
+    key: &Key,
+    present: bool,
+) {
     if present {
         index.entry(under.clone()).or_default().insert(key.clone());
     } else if index.get_mut(under).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
@@ -314,7 +324,7 @@ mod tests {
 
     fn node(version: u64, ready: Option<bool>) -> Observed {
         let node = |ready| Ok(Object::Node(Arc::new(Node { name: "a".into(), ready, ..Node::default() })));
-        Observed { kind: Kind::Node, key: "a".into(), version, object: ready.map(node) }
+        Observed { kind: Kind::Node, key: "a".into(), version, object: ready.map(node), node: None }
     }
 
     fn ready(state: &State) -> Option<bool> {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use http::header::{CONTENT_TYPE, HeaderValue};
 use kube::api::{ApiResource, DynamicObject, GetParams, ListParams, ObjectList, Patch, PatchParams, PostParams};
 use kube::core::{DeserializeGuard, Request};
 use kube::{Client, Resource};
@@ -35,6 +36,7 @@ pub struct Store<K: Resource> {
     /// Node classes of all kinds share a table, each kind under its own prefix.
     prefix: String,
     compact: fn(&K, &K::DynamicType) -> Result<Object, Invalid>,
+    node_name: fn(&K) -> Option<&str>,
 }
 
 impl<K: Compact> Store<K> {
@@ -47,6 +49,7 @@ impl<K: Compact> Store<K> {
             dynamic: (),
             prefix: String::new(),
             compact: |object, ()| object.compact(),
+            node_name: K::node_name,
         }
     }
 }
@@ -63,6 +66,7 @@ impl Store<DynamicObject> {
                 compact::node_class(object, &resource.group, &resource.kind)
                     .map(|class| Object::NodeClass(class.into()))
             },
+            node_name: |_| None,
         }
     }
 }
@@ -103,7 +107,13 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 let version = page.metadata.resource_version.unwrap_or_default();
-                let gone = |key| Observed { kind: self.kind, key, version: version.parse().unwrap_or(0), object: None };
+                let gone = |key| Observed {
+                    kind: self.kind,
+                    key,
+                    version: version.parse().unwrap_or(0),
+                    object: None,
+                    node: None,
+                };
                 self.mirror.update(|state| missing.into_iter().for_each(|key| state.observe(gone(key), Some(start))));
                 return Ok((version, unreadable));
             }
@@ -116,7 +126,7 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
         match self.send("reading", key, request.get(name, &GetParams::default())).await {
             Ok(object) => self.record(object),
             Err(error) if error.api_status().is_some_and(names_an_object) => {
-                let gone = Observed { kind: self.kind, key: key.clone(), version: 0, object: None };
+                let gone = Observed { kind: self.kind, key: key.clone(), version: 0, object: None, node: None };
                 self.mirror.update(|state| state.observe(gone, None));
             }
             Err(error) => return Err(error),
@@ -144,7 +154,7 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
     async fn patch_part(&self, object: &Object, guard: Guard, part: Option<&str>, mut patch: Value) -> Result<()> {
         let key = object.key();
         let (field, value) = self.precondition(object, guard)?;
-        patch["metadata"][field] = value;
+        patch["metadata"][field] = value.clone();
         let patch = if K::group(&self.dynamic).is_empty() { Patch::Strategic(patch) } else { Patch::Merge(patch) };
         let (request, name) = self.address(&key);
         let request = match part {
@@ -152,7 +162,7 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
             None => request.patch(name, &PatchParams::default(), &patch),
         };
         let reply = self.send("patching", &key, request).await.map(|object| self.record(object));
-        self.settle(&key, reply).await
+        self.settle(object, guard, &value, reply).await
     }
 
     /// `grace_seconds` is for pods.
@@ -165,8 +175,19 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
             request.delete(name, &Default::default()).map(|request| request.map(|_| options.to_string().into()));
         let reply = self.send::<Value>("deleting", &key, request).await;
         // The reply does not say whether a finalizer has kept the object.
-        self.settle(&key, reply.map(drop)).await?;
+        self.settle(object, guard, &value, reply.map(drop)).await?;
         self.refresh(&key).await
+    }
+
+    /// Asks whether a JSON patch would be admitted. It changes nothing.
+    pub async fn try_patch(&self, key: &Key, patch: &Value) -> Result<()> {
+        let (request, name) = self.address(key);
+        let request =
+            request.patch(name, &PatchParams::default().dry_run(), &Patch::Merge(patch)).map(|mut request| {
+                request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json-patch+json"));
+                request
+            });
+        self.send::<Value>("trying a patch of", key, request).await.map(drop)
     }
 
     /// Asks the Eviction API to delete a pod. It answers 429 while a PodDisruptionBudget is in the way.
@@ -182,7 +203,7 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
         });
         let request = request.create_subresource("eviction", name, &PostParams::default(), eviction.to_string().into());
         let reply = self.send::<Value>("evicting", &key, request).await;
-        self.settle(&key, reply.map(drop)).await?;
+        self.settle(pod, Guard::Same, &value, reply.map(drop)).await?;
         self.refresh(&key).await
     }
 
@@ -196,11 +217,15 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
         precondition.ok_or_else(|| Error::Stale(self.describe(&object.key())))
     }
 
-    /// After a write that found the object changed or gone, catches up without waiting for the watch.
-    async fn settle(&self, key: &Key, reply: Result<()>) -> Result<()> {
+    /// After a write that found the object changed or gone, catches up without waiting for the watch. A webhook may
+    /// answer with the same codes, so it is an error like any other if the object is as `expected` after all.
+    async fn settle(&self, object: &Object, guard: Guard, expected: &Value, reply: Result<()>) -> Result<()> {
         if matches!(reply.as_ref().err().and_then(Error::code), Some(404 | 409)) {
-            self.refresh(key).await?;
-            return Err(Error::Stale(self.describe(key)));
+            self.refresh(&object.key()).await?;
+            let current = self.mirror.read().cluster.get(self.kind, &object.key());
+            if current.and_then(|it| self.precondition(&it, guard).ok()).is_none_or(|(_, value)| value != *expected) {
+                return Err(Error::Stale(self.describe(&object.key())));
+            }
         }
         reply
     }
@@ -224,11 +249,12 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
             None => format!("{}{name}", self.prefix),
         };
         let version = meta.resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0);
+        let node = object.0.as_ref().ok().and_then(self.node_name).map(Key::from);
         let object = match object.0 {
             Ok(object) => (self.compact)(&object, &self.dynamic).map_err(|invalid| invalid.to_string()),
             Err(invalid) => Err(invalid.error),
         };
-        Observed { kind: self.kind, key: key.into(), version, object: Some(object) }
+        Observed { kind: self.kind, key: key.into(), version, object: Some(object), node }
     }
 
     pub(super) fn request(&self, namespace: Option<&str>) -> Request {

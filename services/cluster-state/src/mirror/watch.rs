@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use k8s_openapi::api::core::v1::{
+    Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController,
+};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass, VolumeAttachment};
 use kube::api::{WatchEvent, WatchParams};
@@ -60,6 +62,10 @@ pub fn watch_cluster(client: &Client, mirror: &Arc<Mirror>, gates: &FeatureGates
     start::<Node>(client, mirror, tasks);
     start::<Pod>(client, mirror, tasks);
     start::<DaemonSet>(client, mirror, tasks);
+    start::<Deployment>(client, mirror, tasks);
+    start::<ReplicaSet>(client, mirror, tasks);
+    start::<StatefulSet>(client, mirror, tasks);
+    start::<ReplicationController>(client, mirror, tasks);
     start::<Namespace>(client, mirror, tasks);
     start::<PodDisruptionBudget>(client, mirror, tasks);
     start::<PersistentVolumeClaim>(client, mirror, tasks);

@@ -13,18 +13,16 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::Client;
 use prometheus_client::registry::Registry;
 use tenon_proto::cluster::v1::WorkKind;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::service::Routes;
 
-use self::preview::Preview;
+pub use self::preview::Preview;
 use self::report::{Board, Report};
-use self::stage::Stage;
-use crate::leader::Facts;
+pub use self::stage::Stage;
 use crate::mirror::Mirror;
-use crate::provider::Provider;
+use crate::role::Role;
 
 /// After this, a provider that has not answered is itself something to report.
 const PROVIDER_PATIENCE: Duration = Duration::from_secs(15);
@@ -35,37 +33,33 @@ const COST_FACTOR: u32 = 3;
 pub struct Shadow {
     mirror: Arc<Mirror>,
     preview: Preview,
-    stage: Arc<Stage>,
+    interval: Duration,
     board: Arc<Board>,
 }
 
 impl Shadow {
-    pub fn new(
-        mirror: Arc<Mirror>,
-        providers: Vec<Arc<Provider>>,
-        client: Client,
-        facts: Facts,
-        registry: &mut Registry,
-    ) -> Self {
+    pub fn new(mirror: Arc<Mirror>, preview: Preview, interval: Duration, registry: &mut Registry) -> Self {
         let board = Arc::new(Board::default());
         registry.register_collector(Box::new(board.clone()));
-        Self { mirror, preview: Preview::new(providers, client, facts), stage: Arc::new(Stage::new()), board }
+        Self { mirror, preview, interval, board }
     }
 
-    pub fn routes(&self) -> Routes {
-        stage::routes(self.stage.clone())
-    }
-
-    pub async fn run(mut self, interval: Duration) -> Infallible {
-        tracing::info!("in shadow mode: taking no Lease and changing nothing");
+    /// Reports until it is dropped.
+    pub async fn run(&mut self, role: &watch::Sender<Role>) -> Infallible {
+        let stage = Arc::new(Stage::new());
+        let _closing = (stage.closed.clone().drop_guard(), Withdrawal(self.board.clone()));
+        role.send_replace(Role::Standby(stage.clone()));
         let _ = timeout(PROVIDER_PATIENCE, self.preview.attached()).await;
         loop {
             self.mirror.wait_until(|freshness| freshness.is_live()).await;
+            while !stage.is_followed() {
+                sleep(LEAST_PAUSE / 10).await;
+            }
             let began = Instant::now();
-            let pause = match self.round().await {
+            let pause = match self.round(&stage).await {
                 Some(report) => {
                     self.board.publish(report);
-                    interval.max(began.elapsed() * COST_FACTOR)
+                    self.interval.max(began.elapsed() * COST_FACTOR)
                 }
                 None => {
                     tracing::warn!("no scheduler answered, so there is no new report");
@@ -76,13 +70,22 @@ impl Shadow {
         }
     }
 
-    async fn round(&mut self) -> Option<Report> {
+    async fn round(&mut self, stage: &Stage) -> Option<Report> {
         let mut cluster = self.mirror.read().cluster.clone();
         let obstacles = self.preview.take_over(&mut cluster).await;
-        let launches = self.stage.ask(WorkKind::Provision, scenes::without_booting_nodes(&cluster)).await?;
+        let launches = stage.ask(WorkKind::Provision, scenes::without_booting_nodes(&cluster)).await?;
         let eventually = scenes::without_pacing(&cluster);
-        let next = self.stage.ask(WorkKind::Disrupt, cluster).await?;
-        let eventually = self.stage.ask(WorkKind::Disrupt, eventually).await?;
+        let next = stage.ask(WorkKind::Disrupt, cluster).await?;
+        let eventually = stage.ask(WorkKind::Disrupt, eventually).await?;
         Some(Report::new(obstacles, &launches, &next, &eventually))
+    }
+}
+
+/// Takes the last report off the metrics page.
+struct Withdrawal(Arc<Board>);
+
+impl Drop for Withdrawal {
+    fn drop(&mut self) {
+        self.0.clear();
     }
 }

@@ -1,6 +1,6 @@
 //! Turns a copy of the cluster into what Tenon would see after a takeover, and notes what would stand in the way of one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
 use tenon_model::conditions::{DRIFTED, READY};
-use tenon_model::{Cluster, Condition, Conditions, Key, NodeClass, NodeClassRef, Status};
+use tenon_model::{Cluster, Condition, Conditions, Key, NodeClass, NodeClassRef, Status, Table};
 use tenon_proto::provider::v1::{Capability, PreviewNodeClassRequest, ResolveNodeClassResponse};
 use tokio::time::Instant;
 
@@ -17,6 +17,7 @@ use crate::conditions::Edit;
 use crate::disruption::{drift_after_takeover, provider_drift};
 use crate::error::{Error, Result};
 use crate::leader::{Facts, buffers};
+use crate::mirror::Mirror;
 use crate::provider::Provider;
 
 /// As often as a leader asks, so as not to use up the other autoscaler's share of the cloud's rate limits.
@@ -58,6 +59,36 @@ impl Preview {
         obstacles
             .extend(unreadable.map(|it| ObstacleKind::Unreadable.of(format!("{} {}: {}", it.kind, it.key, it.error))));
         obstacles
+    }
+
+    /// A pool that Tenon could launch nothing for, though it is not known to be broken, and why.
+    pub async fn idle_pool(&mut self, mirror: &Mirror) -> Option<String> {
+        let mut cluster = Cluster::default();
+        {
+            let known = &mirror.read().cluster;
+            (cluster.pools, cluster.node_classes) = (known.pools.clone(), known.node_classes.clone());
+        }
+        let used: HashSet<_> = cluster.pools.values().map(|pool| pool.spec.node_class.key()).collect();
+        cluster.node_classes.retain(|key, _| used.contains(key));
+        let stored = cluster.node_classes.clone();
+        self.resolve_classes(&mut cluster, &mut vec![]).await;
+        let mut answering = HashSet::new();
+        for pool in cluster.pools.values().filter(|pool| pool.deleted.is_none()) {
+            let (name, class, key) = (&pool.name, &pool.spec.node_class, pool.spec.node_class.key());
+            let is_ready =
+                |classes: &Table<NodeClass>| classes.get(&key).is_some_and(|it| it.conditions.is_true(READY));
+            let answers = match self.provider_for(class) {
+                Some(provider) => !answering.insert(&class.kind) || provider.answers().await,
+                None => false,
+            };
+            if !answers || (stored.contains_key(&key) && !self.known.contains_key(&key)) {
+                return Some(format!("pool {name} has no working provider for its {class}"));
+            }
+            if is_ready(&stored) && !is_ready(&cluster.node_classes) {
+                return Some(format!("the {class} of pool {name} would not be Ready"));
+            }
+        }
+        None
     }
 
     fn provider_for(&self, class: &NodeClassRef) -> Option<&Provider> {

@@ -163,6 +163,10 @@ fn describe(step: &Move) -> String {
 pub struct Board(Mutex<Option<Report>>);
 
 impl Board {
+    pub fn clear(&self) {
+        self.0.lock().take();
+    }
+
     /// Logs what the report before it did not say.
     pub fn publish(&self, report: Report) {
         let lines = report.lines();

@@ -8,17 +8,14 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use tenon_model::{Cluster, Plan};
 use tenon_proto::Convert;
-use tenon_proto::cluster::v1::cluster_state_service_server::{ClusterStateService, ClusterStateServiceServer};
 use tenon_proto::cluster::v1::{
-    LeaseWorkRequest, LeaseWorkResponse, ObjectRef, Revision, SubmitPlanRequest, SubmitPlanResponse, WatchStateRequest,
-    WatchStateResponse, WorkKind,
+    LeaseWorkResponse, ObjectRef, Revision, SubmitPlanRequest, SubmitPlanResponse, WatchStateResponse, WorkKind,
 };
-use tenon_rpc::MAX_MESSAGE_BYTES;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
 use tonic::codegen::BoxStream;
-use tonic::service::Routes;
-use tonic::{Request, Response, Status};
 
 use crate::grpc::stream::{HEARTBEAT, parts};
 
@@ -32,6 +29,8 @@ pub struct Answer {
 pub struct Stage {
     scene: watch::Sender<(Arc<Cluster>, Revision)>,
     question: watch::Sender<Option<Question>>,
+    /// Ends the streams, so that schedulers look for the leader.
+    pub(super) closed: CancellationToken,
 }
 
 struct Question {
@@ -41,10 +40,16 @@ struct Question {
 }
 
 impl Stage {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         // No leader's term, and no earlier shadow's, has this epoch.
         let revision = Revision { epoch: rand::random::<u64>() | (1 << 63), sequence: 0 };
-        Self { scene: watch::Sender::new((Arc::default(), revision)), question: watch::Sender::new(None) }
+        let scene = watch::Sender::new((Arc::default(), revision));
+        Self { scene, question: watch::Sender::new(None), closed: CancellationToken::new() }
+    }
+
+    /// With several replicas on standby, the schedulers may all follow another.
+    pub(super) fn is_followed(&self) -> bool {
+        self.scene.receiver_count() > 0
     }
 
     /// `None` if no scheduler took the question in time, or the one that did went away.
@@ -110,46 +115,41 @@ impl Drop for Lease {
     }
 }
 
-pub fn routes(stage: Arc<Stage>) -> Routes {
-    Routes::new(ClusterStateServiceServer::new(Server(stage)).max_decoding_message_size(MAX_MESSAGE_BYTES))
-}
-
-struct Server(Arc<Stage>);
-
-type Reply<T> = Result<Response<T>, Status>;
-
-#[tonic::async_trait]
-impl ClusterStateService for Server {
-    async fn watch_state(&self, _: Request<WatchStateRequest>) -> Reply<BoxStream<WatchStateResponse>> {
-        let mut scenes = self.0.scene.subscribe();
+/// The calls of `ClusterStateService`.
+impl Stage {
+    pub fn watch_state(&self) -> BoxStream<WatchStateResponse> {
+        let mut scenes = self.scene.subscribe();
         scenes.mark_changed();
         let deltas = stream::unfold((scenes, Arc::<Cluster>::default()), |(mut scenes, known)| async move {
             let _ = timeout(HEARTBEAT, scenes.changed()).await;
             let (cluster, revision) = scenes.borrow_and_update().clone();
             Some((stream::iter(delta(&known, &cluster, revision)), (scenes, cluster)))
         });
-        Ok(Response::new(deltas.flatten().map(Ok).boxed()))
+        deltas.flatten().map(Ok).take_until(self.closed.clone().cancelled_owned()).boxed()
     }
 
-    async fn lease_work(&self, _: Request<LeaseWorkRequest>) -> Reply<BoxStream<LeaseWorkResponse>> {
-        let stage = self.0.clone();
+    pub fn lease_work(self: Arc<Self>, epoch: Option<u64>) -> Result<BoxStream<LeaseWorkResponse>, Status> {
+        if epoch.is_some_and(|epoch| epoch != self.scene.borrow().1.epoch) {
+            return Err(Status::unavailable("this replica is on standby, and the scheduler follows another"));
+        }
+        let (closed, stage) = (self.closed.clone().cancelled_owned(), self);
         let leased = stream::once(async move {
             let work = stage.lease().await;
             let lease = Lease(stage, work.lease_id.clone());
             stream::iter([Ok(work)]).chain(stream::pending()).take_until(lease.ended())
         });
-        Ok(Response::new(leased.flatten().boxed()))
+        Ok(leased.flatten().take_until(closed).boxed())
     }
 
-    async fn submit_plan(&self, request: Request<SubmitPlanRequest>) -> Reply<SubmitPlanResponse> {
-        let SubmitPlanRequest { lease_id, plan, pool_prices, .. } = request.into_inner();
+    pub fn submit_plan(&self, request: SubmitPlanRequest) -> Result<SubmitPlanResponse, Status> {
+        let SubmitPlanRequest { lease_id, plan, pool_prices, .. } = request;
         let plan = Convert::from_wire(plan)?;
-        let question = self.0.withdraw(&lease_id);
+        let question = self.withdraw(&lease_id);
         let question =
             question.ok_or_else(|| Status::aborted(format!("lease {lease_id:?} has ended or has been used")))?;
         // The round may just have run out of time.
         let _ = question.answer.send(Answer { plan, pool_prices });
-        Ok(Response::new(SubmitPlanResponse::default()))
+        Ok(SubmitPlanResponse::default())
     }
 }
 

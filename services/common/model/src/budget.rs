@@ -5,7 +5,8 @@ use croner::Cron;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
 
-use crate::{NodePool, duration, keys};
+use crate::conditions::INSTANCE_TERMINATING;
+use crate::{Cluster, ConsolidationPolicy, NodeClaim, NodePool, duration, keys};
 
 /// Why a node is disrupted voluntarily.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -18,6 +19,13 @@ pub enum Reason {
     Expired,
     /// A DaemonSet's pod no longer fits it. The budgets for drift apply.
     DaemonSetPending,
+}
+
+impl Reason {
+    /// Whether the node must go in the end. Otherwise the move only saves money or makes room.
+    pub fn is_obligatory(self) -> bool {
+        matches!(self, Self::Drifted | Self::Expired)
+    }
 }
 
 impl fmt::Display for Reason {
@@ -82,13 +90,62 @@ impl Budget {
 }
 
 const HOUR: Duration = Duration::from_secs(3600);
+/// A drain with no deadline that has lasted this long is waiting for its pods to end, and disrupts nothing meanwhile.
+const STALLED_DRAIN: Duration = Duration::from_secs(900);
+
+/// How many more of a pool's nodes its budgets let go.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Allowance {
+    /// In all.
+    pub nodes: usize,
+    /// Of those that are Ready. A NotReady node has used its part of the budget already.
+    pub ready_nodes: usize,
+}
+
+impl Allowance {
+    /// Whether so many nodes may go, of which so many are Ready.
+    pub fn admits(self, nodes: usize, ready_nodes: usize) -> bool {
+        nodes <= self.nodes && ready_nodes <= self.ready_nodes
+    }
+}
+
+impl Cluster {
+    /// Nodes that are leaving or NotReady have used the budgets up, as have those that a static pool still waits for.
+    /// An empty node takes nothing away when it goes, so NotReady ones do not hold it up.
+    pub fn allowance(&self, pool: &NodePool, reason: Reason, now: Timestamp) -> Allowance {
+        let (mut nodes, mut leaving, mut unready) = (0, 0, 0);
+        for claim in self.budgeted_claims(pool, now) {
+            let node = self.nodes.get(claim.status.node_name.as_str());
+            nodes += 1;
+            match node.filter(|node| node.deleted.is_none() && !claim.is_leaving()) {
+                Some(node) => unready += usize::from(!node.ready && reason != Reason::Empty),
+                None => leaving += 1,
+            }
+        }
+        leaving += pool.replicas.map_or(0, |wanted| pool.node_limit().min(wanted as usize).saturating_sub(nodes));
+        let left = pool.budget(reason, nodes, now).saturating_sub(leaving);
+        let hourly = pool.hourly_allowance(now).unwrap_or(usize::MAX);
+        Allowance { nodes: left.min(hourly), ready_nodes: left.saturating_sub(unready).min(hourly) }
+    }
+
+    /// The claims of which a pool's budgets are a share.
+    pub fn budgeted_claims(&self, pool: &NodePool, now: Timestamp) -> impl Iterator<Item = &NodeClaim> {
+        let is_stalled = move |claim: &NodeClaim| {
+            claim.termination_deadline().is_none()
+                && claim.deleted.is_some_and(|deleted| duration::after(deleted, STALLED_DRAIN) <= now)
+        };
+        self.claims_of(&pool.name).map(|claim| &**claim).filter(move |claim| {
+            claim.is_initialized() && !claim.status.conditions.is_true(INSTANCE_TERMINATING) && !is_stalled(claim)
+        })
+    }
+}
 
 impl NodePool {
     pub const REBOUND_MEMORY: Duration = Duration::from_secs(900);
 
     /// How many of `nodes` its budgets let be disrupted at once.
     pub fn budget(&self, reason: Reason, nodes: usize, now: Timestamp) -> usize {
-        let Ok(zone) = self.time_zone() else { return 0 };
+        let (Ok(zone), None) = (self.time_zone(), &self.invalid_disruption) else { return 0 };
         let now = now.to_zoned(zone);
         self.budgets.iter().filter_map(|budget| budget.cap(reason, nodes, &now)).min().unwrap_or(nodes)
     }
@@ -129,11 +186,24 @@ impl NodePool {
         let schedule = self.budgets.iter().enumerate().find_map(|(index, budget)| {
             Some(format!("spec.disruption.budgets[{index}].schedule: {}", budget.window.as_ref()?.state(&now).err()?))
         });
-        self.time_zone().err().or(self.hourly_cap().err()).or(schedule)
+        self.invalid_disruption.clone().or(self.time_zone().err()).or(self.hourly_cap().err()).or(schedule)
     }
 
-    pub fn surges(&self) -> bool {
-        self.settings.get(keys::SURGE).is_some_and(|value| value == "true")
+    /// Why the pool's settings allow no move of one of its nodes for a reason.
+    pub fn keeps(&self, claim: &NodeClaim, reason: Reason) -> Option<String> {
+        let name = &self.name;
+        if reason.is_obligatory() {
+            None
+        } else if self.replicas.is_some() {
+            Some(format!("pool {name} is static (it sets replicas), so it is neither consolidated nor resized"))
+        } else if reason == Reason::Empty && claim.is_unused_replacement() {
+            None
+        } else if self.consolidate_after.is_none() {
+            Some(format!("pool {name} has consolidateAfter: Never"))
+        } else {
+            (self.consolidation_policy == ConsolidationPolicy::WhenEmpty && reason != Reason::Empty)
+                .then(|| format!("it runs pods, and pool {name} removes only empty nodes (consolidationPolicy)"))
+        }
     }
 
     fn hourly_cap(&self) -> Result<Option<usize>, String> {

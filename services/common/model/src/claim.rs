@@ -90,6 +90,11 @@ impl NodeClaim {
         Some((time.parse().ok()?, count.parse().ok()?))
     }
 
+    /// How long it is left alone after so many rollbacks.
+    pub fn retry_wait(rollbacks: u32) -> Duration {
+        Duration::from_secs(60 * 4u64.pow(rollbacks.clamp(1, 7) - 1)).min(Duration::from_secs(24 * 3600))
+    }
+
     /// When its pods will have stood still for `period`. `None` until it is initialised.
     pub fn settled_at(&self, period: Duration) -> Option<Timestamp> {
         let initialized = self.status.conditions.true_since(INITIALIZED)?;
@@ -104,8 +109,20 @@ impl NodeClaim {
     /// Whether a taint on its node is expected to go away during boot. One that the pool does not declare at all
     /// gets the benefit of the doubt: the next machine would come up with it too.
     pub fn is_boot_taint(&self, taint: &Taint) -> bool {
-        let lasting = [keys::DISRUPTED_TAINT, keys::UNSCHEDULABLE_TAINT].contains(&taint.key.as_str());
-        self.is_startup_taint(taint) || !(lasting || self.spec.taints.iter().any(|own| own.same_slot(taint)))
+        self.is_startup_taint(taint) || self.is_undeclared_taint(taint)
+    }
+
+    /// Whether a taint on its node comes from neither the pool, Kubernetes nor Tenon.
+    pub fn is_undeclared_taint(&self, taint: &Taint) -> bool {
+        let known = [keys::DISRUPTED_TAINT, keys::UNSCHEDULABLE_TAINT, keys::STEERING_HOLD, keys::SAVED_TAINT];
+        !known.contains(&taint.key.as_str())
+            && !self.is_startup_taint(taint)
+            && !self.spec.taints.iter().any(|own| own.same_slot(taint))
+    }
+
+    /// Whether it was bought for a move that was rolled back, and has never had a pod.
+    pub fn is_unused_replacement(&self) -> bool {
+        self.annotations.contains_key(keys::UNUSED) && self.status.last_pod_event.is_none()
     }
 
     /// What it counts against its pool's limits: its capacity, or before launch the most that the cloud could pick.

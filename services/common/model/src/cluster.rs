@@ -3,14 +3,12 @@ use std::fmt;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
-use crate::conditions::INSTANCE_TERMINATING;
 use crate::{
-    Attachment, Backoff, Buffer, Closure, DaemonSet, Headroom, Key, NamedAttachLimits, Namespace, Node, NodeClaim,
-    NodeClass, NodeOverlay, NodePool, Pdb, Pod, PodShape, Reason, Refusal, Resources, Shapes, StorageClass, Volume,
-    VolumeClaim, keys,
+    Attachment, Backoff, Brake, Buffer, Closure, Controller, DaemonSet, Headroom, Key, NamedAttachLimits, Namespace,
+    Node, NodeClaim, NodeClass, NodeOverlay, NodePool, ObservedRoom, ObservedTaints, Pdb, Pod, Refusal, Resources,
+    Shapes, StorageClass, Volume, VolumeClaim,
 };
 
 /// Objects of one kind by key, in a fixed order so that equal clusters give equal plans.
@@ -88,6 +86,12 @@ tables! {
     nodes: Node(Node) by |node| node.name.clone(),
     pods: Pod(Pod) by |pod| pod.key.clone(),
     daemon_sets: DaemonSet(DaemonSet) by |set| set.key.clone(),
+    deployments: Deployment(Controller) by |it| it.key.clone(),
+    replica_sets: ReplicaSet(Controller) by |it| it.key.clone(),
+    stateful_sets: StatefulSet(Controller) by |it| it.key.clone(),
+    replication_controllers: ReplicationController(Controller) by |it| it.key.clone(),
+    /// By workload: owners of other kinds that have yet to replace an evicted pod, with how many pods they had.
+    other_owners: OtherOwner(Controller) by |it| it.key.clone(),
     namespaces: Namespace(Namespace) by |namespace| namespace.name.clone(),
     pdbs: Pdb(Pdb) by |pdb| pdb.key.clone(),
     volume_claims: VolumeClaim(VolumeClaim) by |claim| claim.key.clone(),
@@ -98,6 +102,12 @@ tables! {
     csi_nodes: CsiNode(NamedAttachLimits) by |limits| limits.name.clone(),
     /// By instance type: what its nodes last reported, kept after they have gone.
     learnt_limits: LearntLimits(NamedAttachLimits) by |limits| limits.name.clone(),
+    /// By pool and instance type: what the last node to go had.
+    observed_room: ObservedRoom(ObservedRoom) by |room| room.key(),
+    /// By pool.
+    observed_taints: ObservedTaints(ObservedTaints) by |it| it.pool.clone(),
+    /// By workload.
+    brakes: Brake(Brake) by |brake| brake.workload.clone(),
     closures: Closure(Closure) by |closure| closure.key.clone(),
     /// By pool.
     backoffs: Backoff(Backoff) by |backoff| backoff.pool.clone(),
@@ -114,6 +124,8 @@ pub struct Unreadable {
     pub key: Key,
     /// The field and the cause.
     pub error: String,
+    /// For a pod: the node that it is known to be bound to.
+    pub node: Option<Key>,
 }
 
 impl Unreadable {
@@ -156,39 +168,14 @@ impl Cluster {
         usage
     }
 
-    /// The PodDisruptionBudgets that cover a pod.
-    pub fn pdbs_of<'a>(&'a self, pod: &'a PodShape) -> impl Iterator<Item = &'a Arc<Pdb>> {
-        let prefix = format!("{}/", pod.namespace);
-        let from_namespace = self.pdbs.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
-        from_namespace
-            .take_while(move |(key, _)| key.starts_with(&prefix))
-            .map(|(_, pdb)| pdb)
-            .filter(|pdb| pdb.covers(pod))
+    pub fn pods_in<'a>(&'a self, namespace: &str) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        let prefix = format!("{namespace}/");
+        let from = self.pods.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
+        from.take_while(move |(key, _)| key.starts_with(&prefix)).map(|(_, pod)| pod)
     }
 
-    /// Why a pod must not be evicted now, if anything stands in the way.
-    pub fn eviction_blocker(&self, pod: &Pod, now: Timestamp) -> Option<String> {
-        if pod.is_protected(now) {
-            return Some(format!("pod {} has the annotation {}", pod.key, keys::DO_NOT_DISRUPT));
-        }
-        // A pod that is not Ready counts for nothing in a budget, and the API server may let it go.
-        let pdb = self.pdbs_of(&pod.shape).find(|pdb| pdb.disruptions_allowed <= 0 && pod.ready)?;
-        Some(format!("PodDisruptionBudget {} allows no eviction of pod {}", pdb.key, pod.key))
-    }
-
-    /// How many more of a pool's nodes its budgets let go for `reason`. Those leaving or NotReady have used them up,
-    /// as have those that a static pool is still waiting for.
-    pub fn allowed_disruptions(&self, pool: &NodePool, reason: Reason, now: Timestamp) -> usize {
-        let (mut nodes, mut disrupted) = (0, 0);
-        for claim in self.claims_of(&pool.name) {
-            if claim.is_initialized() && !claim.status.conditions.is_true(INSTANCE_TERMINATING) {
-                let node = self.nodes.get(claim.status.node_name.as_str());
-                nodes += 1;
-                disrupted +=
-                    usize::from(claim.is_leaving() || node.is_none_or(|node| !node.ready || node.deleted.is_some()));
-            }
-        }
-        disrupted += pool.replicas.map_or(0, |wanted| pool.node_limit().min(wanted as usize).saturating_sub(nodes));
-        pool.budget(reason, nodes, now).saturating_sub(disrupted).min(pool.hourly_allowance(now).unwrap_or(usize::MAX))
+    pub fn unreadable_object(&self, kind: Kind, key: &str) -> Option<&Unreadable> {
+        let all = Some(&self.unreadable).filter(|all| !all.is_empty())?;
+        all.get(&Unreadable::key_for(&kind.to_string(), key)).map(|object| &**object)
     }
 }

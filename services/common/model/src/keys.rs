@@ -8,6 +8,8 @@ pub const WINDOWS_BUILD: &str = "node.kubernetes.io/windows-build";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 pub const NODE_POOL: &str = "karpenter.sh/nodepool";
@@ -45,9 +47,13 @@ pub const PLANNED_MOVES: &str = "tenon.dev/planned-moves";
 pub const RETRY_AFTER: &str = "tenon.dev/retry-after";
 /// On a NodeClaim that had to be bought for pods that a consolidation had evicted.
 pub const UNDID_MOVE: &str = "tenon.dev/undid-move";
-/// On a NodePool or a pod: `true` to start a pod's successor before evicting it.
+/// On a NodeClaim that was bought for a move that was then rolled back.
+pub const UNUSED: &str = "tenon.dev/unused-replacement";
+/// On a NodeClaim whose machine the cloud is about to take, so that its drain cannot wait for successors.
+pub const INTERRUPTED: &str = "tenon.dev/interrupted";
+/// On a NodePool or a pod: `false` to evict a pod without starting its successor first.
 pub const SURGE: &str = "tenon.dev/surge";
-/// On a pod that waits for its successor: the ReplicaSet that has let go of it, when, and the deadline, with spaces between.
+/// On a pod that waits for its successor: the fields of [`Released`](crate::Released), with spaces between.
 pub const RELEASED: &str = "tenon.dev/released";
 /// On a NodePool: how many nodes it may lose to disruptions in any hour.
 pub const DISRUPTIONS_PER_HOUR: &str = "tenon.dev/max-disruptions-per-hour";
@@ -61,7 +67,8 @@ pub const DELETE_FIRST: &str = "tenon.dev/delete-first";
 pub const TIME_ZONE: &str = "tenon.dev/budget-time-zone";
 /// A `PreferNoSchedule` taint that saves a node's room for the evicted pods that are planned for it.
 pub const SAVED_TAINT: &str = "tenon.dev/saved-for-move";
-/// On a Node: the cordon is Tenon's own, and lasts until the node's pods have been steered to it.
+/// A `NoSchedule` taint that keeps pods off a new node until they have been steered to it. As an annotation: a cordon
+/// stands in for that taint, and is Tenon's own.
 pub const STEERING_HOLD: &str = "tenon.dev/steering-hold";
 
 pub const RESERVED: &str = "reserved";

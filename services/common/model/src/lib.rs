@@ -3,6 +3,7 @@
 //! `cluster-state` reads Kubernetes objects into a [`Cluster`], providers describe their machines as a [`Catalog`],
 //! and the engine turns the two into a [`Plan`]. Nothing here does I/O or knows of kube or tonic.
 
+mod brake;
 mod budget;
 mod buffer;
 mod catalog;
@@ -10,8 +11,10 @@ mod claim;
 mod cluster;
 mod condition;
 pub mod duration;
+pub mod karpenter;
 pub mod keys;
 mod node;
+mod observed;
 mod overlay;
 mod plan;
 mod pod;
@@ -22,9 +25,11 @@ mod repair;
 mod replicas;
 mod requirement;
 mod resources;
+mod rules;
 mod storage;
 mod taint;
 
+pub use brake::*;
 pub use budget::*;
 pub use buffer::*;
 pub use catalog::*;
@@ -32,6 +37,7 @@ pub use claim::*;
 pub use cluster::*;
 pub use condition::*;
 pub use node::*;
+pub use observed::*;
 pub use overlay::*;
 pub use plan::*;
 pub use pod::*;
@@ -41,6 +47,7 @@ pub use repair::*;
 pub use replicas::*;
 pub use requirement::*;
 pub use resources::*;
+pub use rules::*;
 pub use storage::*;
 pub use taint::*;
 

@@ -31,6 +31,11 @@ impl Node {
         self.taints.iter().any(|own| own.same_slot(taint))
     }
 
+    /// Whether Tenon keeps pods off it for steering, by a taint or by a cordon.
+    pub fn is_steered(&self) -> bool {
+        self.held || self.has_taint(&Taint::steering_hold())
+    }
+
     pub fn is_registered(&self) -> bool {
         self.labels.get(keys::REGISTERED).is_some_and(|value| value == "true")
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 
-use crate::{Effect, Key, Labels, NodeTerm, Resources, Selector, Taint, Toleration, duration};
+use crate::{DoNotDisrupt, Effect, Key, Labels, NodeTerm, Resources, Selector, Taint, Toleration};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Pod {
@@ -28,6 +28,8 @@ pub struct Pod {
     pub ready: bool,
     /// Its PersistentVolumeClaims, generic ephemeral ones included, as `namespace/name`.
     pub volume_claims: Vec<Key>,
+    /// Those of them that end with it. Its successor gets its own.
+    pub ephemeral_claims: Vec<Key>,
     pub shape: Arc<PodShape>,
 }
 
@@ -61,8 +63,13 @@ pub struct PodShape {
     pub do_not_disrupt: DoNotDisrupt,
     pub deletion_cost: i32,
     pub termination_grace_period: Duration,
-    /// It has the annotation [`SURGE`](crate::keys::SURGE).
+    /// Its `restartPolicy` is not `Always`.
+    pub runs_once: bool,
+    /// Its annotation [`SAFE_TO_EVICT`](crate::keys::SAFE_TO_EVICT).
+    pub safe_to_evict: Option<bool>,
+    /// Its annotation [`SURGE`](crate::keys::SURGE) is `true`, or is `false`. With neither, its pool decides.
     pub surge: bool,
+    pub no_surge: bool,
     pub released: Option<Released>,
 }
 
@@ -72,6 +79,8 @@ pub struct Released {
     pub replica_set: String,
     pub since: Timestamp,
     pub until: Timestamp,
+    /// How many of the ReplicaSet's pods were Ready, this one included. Absent for all of them.
+    pub serving: Option<u32>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -125,16 +134,6 @@ pub struct PodTerm {
     /// The pod's own where the term names no namespace and has no namespace selector.
     pub namespaces: Vec<String>,
     pub namespace_selector: Selector,
-}
-
-/// A pod's `karpenter.sh/do-not-disrupt` annotation.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub enum DoNotDisrupt {
-    #[default]
-    No,
-    Always,
-    /// For this long after the pod starts.
-    For(Duration),
 }
 
 impl PodShape {
@@ -198,16 +197,6 @@ impl Pod {
         let lives_on = self.deleted.is_none() || self.shape.is_owned_by("StatefulSet");
         !self.terminal && lives_on && !self.shape.belongs_to_node() && self.shape.released.is_none()
     }
-
-    /// Whether `karpenter.sh/do-not-disrupt` protects it at `now`.
-    pub fn is_protected(&self, now: Timestamp) -> bool {
-        self.is_active()
-            && match self.shape.do_not_disrupt {
-                DoNotDisrupt::No => false,
-                DoNotDisrupt::Always => true,
-                DoNotDisrupt::For(period) => self.started.is_none_or(|started| now < duration::after(started, period)),
-            }
-    }
 }
 
 /// One incarnation of a pod.
@@ -222,25 +211,6 @@ pub struct DaemonSet {
     pub key: Key,
     /// The template as its pods will be: limits fill missing requests, and the controller's tolerations are added.
     pub shape: Arc<PodShape>,
-}
-
-/// A PodDisruptionBudget.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Pdb {
-    pub key: Key,
-    pub selector: Selector,
-    pub disruptions_allowed: i32,
-    /// `maxUnavailable: 0` or `minAvailable: 100%`: no eviction of a healthy pod is ever allowed.
-    pub never_allows: bool,
-    /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
-    pub always_allows_unhealthy: bool,
-}
-
-impl Pdb {
-    pub fn covers(&self, pod: &PodShape) -> bool {
-        self.key.split_once('/').is_some_and(|(namespace, _)| namespace == pod.namespace)
-            && self.selector.as_deref().is_some_and(|selector| crate::matches(selector, &pod.labels))
-    }
 }
 
 /// Makes equal shapes share one allocation, which saves memory and lets the engine group pods by pointer.

@@ -30,6 +30,10 @@ pub struct NodePool {
     pub budgets: Vec<Budget>,
     /// Why the pool fails the checks that its schema cannot express. Such a pool launches nothing.
     pub invalid: Option<String>,
+    /// What is wrong under `spec.disruption`. Such a pool launches, but disrupts nothing.
+    pub invalid_disruption: Option<String>,
+    /// Karpenter was the last to write its drift hash.
+    pub stamped_by_karpenter: bool,
     pub status: PoolStatus,
 }
 

@@ -2,8 +2,8 @@
 
 use crate::CPU;
 
-/// Real quantities have under 25 characters.
-const MAX_LENGTH: usize = 64;
+/// Real quantities have under 25 characters, but the API server takes any number of digits.
+const MAX_QUOTED: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a quantity such as 500m, 2, 1.5Gi or 1e9")]
@@ -12,13 +12,10 @@ pub struct InvalidQuantity(pub String);
 /// Reads any spelling of a quantity of `resource`. Fractions round up, and huge values saturate.
 pub fn parse(resource: &str, text: &str) -> Result<i64, InvalidQuantity> {
     scaled(text.trim(), if resource == CPU { 3 } else { 0 })
-        .ok_or_else(|| InvalidQuantity(text.chars().take(MAX_LENGTH).collect()))
+        .ok_or_else(|| InvalidQuantity(text.chars().take(MAX_QUOTED).collect()))
 }
 
 fn scaled(text: &str, scale: i32) -> Option<i64> {
-    if text.len() > MAX_LENGTH {
-        return None;
-    }
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
     let (number, suffix) = unsigned.split_at(end);
@@ -106,6 +103,8 @@ mod tests {
         assert_eq!(parse("memory", "1.00000000000000000000000001"), Ok(2));
         assert_eq!(parse("memory", "1e-2147483648"), Ok(1));
         assert_eq!(parse("cpu", "1e2147483647"), Ok(i64::MAX));
+        assert_eq!(parse("cpu", &"9".repeat(70)), Ok(i64::MAX));
+        assert_eq!(parse("cpu", &format!("0.{}1", "0".repeat(5000))), Ok(1));
         assert_eq!(parse("memory", "99999999999999999999999Ei"), Ok(i64::MAX));
     }
 

@@ -84,6 +84,13 @@ pub fn matches(requirements: &[Requirement], labels: &Labels) -> bool {
     requirements.iter().all(|requirement| requirement.allows(labels.get(&requirement.key).map(String::as_str)))
 }
 
+/// Whether a label can hold this text.
+pub fn is_label_value(text: &str) -> bool {
+    let is_end = |c: char| c.is_ascii_alphanumeric();
+    let is_word = text.starts_with(is_end) && text.ends_with(is_end);
+    text.is_empty() || (text.len() <= 63 && is_word && text.chars().all(|c| is_end(c) || "-_.".contains(c)))
+}
+
 /// A label selector. `None` selects nothing and an empty list everything, as in Kubernetes.
 pub type Selector = Option<Vec<Requirement>>;
 

@@ -55,6 +55,11 @@ impl Taint {
         Self::new(keys::SAVED_TAINT, Effect::PreferNoSchedule)
     }
 
+    /// Keeps pods off a new node until they have been steered. It says nothing about what belongs on the node.
+    pub fn steering_hold() -> Self {
+        Self::new(keys::STEERING_HOLD, Effect::NoSchedule)
+    }
+
     /// A node holds at most one taint for each key and effect.
     pub fn same_slot(&self, other: &Taint) -> bool {
         self.key == other.key && self.effect == other.effect

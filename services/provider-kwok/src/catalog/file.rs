@@ -71,9 +71,9 @@ pub fn load(path: &Path) -> Result<Catalog> {
 }
 
 fn parse(bytes: &[u8]) -> Result<Catalog> {
-    ensure!(!matches!(bytes, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]), "the file is UTF-16; save it as UTF-8");
-    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let Value::Array(entries) = serde_json::from_slice(json).context("not valid JSON")? else {
+    let (json, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!is_damaged, "the file is neither UTF-8 nor UTF-16; save it as UTF-8");
+    let Value::Array(entries) = serde_json::from_str(&json).context("not valid JSON")? else {
         bail!("expected a JSON array of instance types");
     };
     ensure!(!entries.is_empty(), "the list is empty");

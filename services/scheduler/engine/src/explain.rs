@@ -5,11 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
-use tenon_model::{CPU, NODES, NodeTerm, Refusal, Requirement, Unschedulable, quantity};
+use tenon_model::{Brake, CPU, NODES, NodeTerm, Refusal, Requirement, Unschedulable, quantity};
 
 use crate::bits::Bits;
 use crate::snapshot::Class;
 use crate::snapshot::amounts::fits;
+use crate::snapshot::by_site::BySite;
 use crate::snapshot::groups::{Members, Role, Rule};
 use crate::snapshot::labels::{canonical, values_of};
 use crate::snapshot::market::{KindCache, Offer, Pool};
@@ -37,7 +38,11 @@ pub(crate) fn explain(state: &State, mut pods: Vec<usize>) -> Vec<Unschedulable>
 fn reason(state: &State, class: &Class) -> String {
     let market = &state.snapshot.market;
     let active = market.pools.iter().map(|pool| {
-        let offers = pool.sites.clone().flat_map(|at| {
+        let mut sites: Vec<_> = pool.sites_for(&state.snapshot.reaches[state.snapshot.fits[class.fit].reach]).collect();
+        if sites.is_empty() {
+            sites.extend(pool.sites.clone());
+        }
+        let offers = sites.into_iter().flat_map(|at| {
             let site = &market.sites[at];
             site.offers.iter().map(move |it| (at, it, true)).chain(site.withheld.iter().map(move |it| (at, it, false)))
         });
@@ -97,6 +102,23 @@ impl<'i> Inquiry<'i> {
             return Err(format!(
                 "kube-scheduler refused it a new node of pool {name} (it said \"{message}\"; next try at {retry:.0})"
             ));
+        }
+        if let Some(seen) = self.pool.undeclared_taints
+            && let Some(taint) = seen.taints.iter().find(|taint| reach.is_barred_by(taint))
+        {
+            return Err(format!(
+                "does not tolerate the taint {taint}, which the last node of pool {name} joined with and kept, though \
+                 the pool does not declare it (next try at {:.0})",
+                seen.until
+            ));
+        }
+        if let Some(Brake { message, until, .. }) = reach.brake_in(name) {
+            return Err(format!("pool {name} buys nothing more for it before {until:.0}, because {message}"));
+        }
+        let (market, sites) = (&snapshot.market, self.offers.iter().map(|(site, ..)| *site));
+        if let Some((rule, found)) = market.too_few_places(self.pool, sites).filter(|_| !class.waives_min_values) {
+            let (least, key) = (rule.least, rule.key);
+            return Err(format!("pool {name} asks for {least} values of {key} (minValues); it can use only {found}"));
         }
         self.keep(
             |site, offer, _| snapshot.kinds(class.fit)[site].has(offer.kind),
@@ -170,10 +192,9 @@ impl<'i> Inquiry<'i> {
 
     fn keep_matching(&mut self, terms: &[NodeTerm], why: impl FnOnce(&Self) -> String) -> Result<(), String> {
         let (market, mut cache) = (&self.state.snapshot.market, KindCache::default());
-        let (reach, sites) = (Reach { clauses: vec![terms.to_vec()], ..Reach::default() }, self.pool.sites.clone());
-        let kinds: Vec<_> =
-            market.sites[sites.clone()].iter().map(|it| market.kinds_within(it, &reach, &mut cache)).collect();
-        self.keep(|site, offer, _| kinds[site - sites.start].has(offer.kind), why)
+        let reach = Reach { clauses: vec![terms.to_vec()], ..Reach::default() };
+        let kinds = BySite::new(market.within(self.pool, &reach, &mut cache), Bits::default());
+        self.keep(|site, offer, _| kinds[site].has(offer.kind), why)
     }
 
     fn require(&mut self, requirement: &Requirement) -> Result<(), String> {
@@ -213,8 +234,14 @@ impl<'i> Inquiry<'i> {
         for at in 0..need.len() {
             let largest = self.offers.iter().map(|(_, offer, _)| offer).max_by_key(|offer| offer.room[at]);
             if let Some(largest) = largest.filter(|largest| largest.room[at] < need[at]) {
-                let after =
-                    if largest.room[at] < self.pool.allocatable[largest.kind][at] { " after DaemonSets" } else { "" };
+                let (allocatable, kind) = (self.pool.allocatable[largest.kind][at], largest.kind);
+                let listed =
+                    dimensions.resources.get(at).map(|it| self.pool.catalog.instance_types[kind].allocatable.get(it));
+                let after = [
+                    if largest.room[at] < allocatable { " after DaemonSets" } else { "" },
+                    if Some(allocatable) < listed { ", by what the pool's nodes have had for pods" } else { "" },
+                ]
+                .concat();
                 return match largest.room[at] {
                     _ if need[at] == 0 => format!("the DaemonSets do not fit on any type in pool {name}"),
                     0 if after.is_empty() => {

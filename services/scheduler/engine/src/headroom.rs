@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tenon_model::{
-    Cluster, DoNotDisrupt, Fault, Finding, Headroom, Key, Kind, Labels, Object, Operator, Plan, Pod, PodRef, PodShape,
-    Requirement, Selector, matches,
+    Cluster, DoNotDisrupt, Fault, Finding, Headroom, Key, Kind, Labels, Object, Operator, Owner, Plan, Pod, PodRef,
+    PodShape, Requirement, Selector, matches,
 };
 
 const LABEL: &str = "tenon.dev/placeholder";
@@ -54,7 +54,10 @@ fn stand_in(room: &Headroom) -> PodShape {
     apart.retain(|term| selects_itself(&term.selector));
     apart.iter_mut().for_each(|term| term.selector.clone_from(&own));
     shape.anti_affinity.append(&mut apart);
-    PodShape { owner: None, gated: false, do_not_disrupt: DoNotDisrupt::No, released: None, ..shape }
+    let name = room.buffer.split_once('/').unwrap_or_default().1.to_owned();
+    let owner = Some(Owner { kind: "CapacityBuffer".into(), name });
+    let (do_not_disrupt, safe_to_evict) = (DoNotDisrupt::No, Some(true));
+    PodShape { owner, gated: false, do_not_disrupt, safe_to_evict, released: None, ..shape }
 }
 
 /// Moves the placeholders of a plan from its pods to its slots.

@@ -104,7 +104,7 @@ impl<'d> Draft<'d> {
             },
             pods: pods.into_iter().map(|pod| snapshot.pods[pod].pod.reference()).collect(),
             slots: Vec::new(),
-            min_values_relaxed: !varied,
+            min_values_relaxed: !varied || snapshot.market.too_few_places(self.pool, sites.iter().copied()).is_some(),
             annotations: self.overlay_annotations(&kinds),
         }
     }
@@ -187,10 +187,11 @@ impl<'d> Draft<'d> {
     fn sites(&self, listed: &Bits) -> (Vec<Requirement>, Vec<usize>) {
         let (snapshot, all) = (self.state.snapshot, &self.state.snapshot.market.sites);
         let (mut fit, mut unfit) = (Vec::new(), Vec::new());
-        for at in self.pool.sites.clone().filter(|site| all[*site].chosen == self.site.chosen) {
+        for at in self.pool.sites_beside(self.purchase.site) {
             let site = &all[at];
             let count = listed.iter().filter(|kind| site.kinds.has(*kind)).count();
-            let mut offers = site.offers.iter().chain(&site.withheld).filter(|it| listed.has(it.kind)).take(count);
+            let mut offers =
+                site.offers.iter().chain(site.withheld.iter()).filter(|it| listed.has(it.kind)).take(count);
             let will_do = site.reservation == self.site.reservation
                 && snapshot.same_domains(&self.pinned, at, self.purchase.site)
                 && offers.all(|offer| {

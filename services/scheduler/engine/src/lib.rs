@@ -21,6 +21,7 @@ mod overlay;
 mod pack;
 mod provision;
 mod random;
+mod regroup;
 mod replicas;
 mod scatter;
 mod seat;

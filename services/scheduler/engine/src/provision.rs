@@ -1,20 +1,15 @@
 //! Capacity for pods that have none.
 
-use std::time::Duration;
-
 use rustc_hash::FxHashMap;
-use tenon_model::conditions::INITIALIZED;
-use tenon_model::{NodeClaim, Placement, Plan, Pod, duration};
+use tenon_model::{Pdb, PdbIndex, Placement, Plan, Pod};
 
 use crate::launch::Terms;
+use crate::regroup::regroup;
 use crate::scatter::scatter;
 use crate::snapshot::amounts::fits;
 use crate::snapshot::{Host, Machine, Snapshot};
 use crate::state::{Node, State};
 use crate::{Input, explain, headroom, launch, replicas, seat};
-
-/// How long after its initialisation a node may still be waiting for the pods that it was bought for.
-const BINDING_TIME: Duration = Duration::from_secs(120);
 
 /// Plans a node for every pending pod and for the pods of nodes that are leaving, then room for buffers, and what static
 /// pools need.
@@ -24,7 +19,7 @@ pub fn provision(input: Input) -> Plan {
         && cluster.nodes.values().all(|node| node.deleted.is_none())
         && !cluster.pods.values().any(|pod| pod.is_pending());
     let scene = Input { cluster, ..input };
-    let mut plan = if is_quiet { Plan::default() } else { scatter(scene, solve(scene), solve) };
+    let mut plan = if is_quiet { Plan::default() } else { regroup(scene, |it| scatter(it, solve(it), solve)) };
     if !cluster.headroom.is_empty() {
         plan.findings = headroom::findings(cluster, &plan);
         headroom::separate(&mut plan);
@@ -34,7 +29,8 @@ pub fn provision(input: Input) -> Plan {
 }
 
 pub(crate) fn solve(input: Input) -> Plan {
-    let snapshot = Snapshot::new(input, |pod, machine| needs_seat(input, pod, machine));
+    let pdbs = PdbIndex::new(input.cluster);
+    let snapshot = Snapshot::new(input, |pod, machine| needs_seat(input, &pdbs, pod, machine));
     let mut state = State::new(&snapshot);
     let left = seat_waiting(&mut state, seat::full_effort);
     Plan {
@@ -45,9 +41,9 @@ pub(crate) fn solve(input: Input) -> Plan {
     }
 }
 
-pub(crate) fn needs_seat(input: Input, pod: &Pod, machine: Option<&Machine>) -> bool {
+pub(crate) fn needs_seat(input: Input, pdbs: &PdbIndex, pod: &Pod, machine: Option<&Machine>) -> bool {
     match machine {
-        Some(machine) => machine.is_leaving() && pod.is_reschedulable() && !is_held(input, pod, machine),
+        Some(machine) => machine.is_leaving() && pod.is_reschedulable() && !is_held(input, pdbs, pod, machine),
         None => pod.is_pending(),
     }
 }
@@ -104,12 +100,16 @@ fn seat_as_planned(state: &mut State, host: usize, pod: usize) -> bool {
 }
 
 /// Whether a pod will outstay the drain of its node.
-fn is_held(input: Input, pod: &Pod, machine: &Machine) -> bool {
-    let forced = machine.claim.is_some_and(|claim| claim.spec.termination_grace_period.is_some());
-    let mut budgets = input.cluster.pdbs.values().filter(|pdb| pdb.never_allows && pdb.covers(&pod.shape));
-    !forced
+fn is_held(input: Input, pdbs: &PdbIndex, pod: &Pod, machine: &Machine) -> bool {
+    let has_deadline = machine.claim.is_some_and(|claim| claim.spec.termination_grace_period.is_some());
+    let is_retired = machine.claim.is_some_and(|claim| claim.is_retired());
+    let hold = || if is_retired { pod.hold(input.now) } else { pod.annotated_hold(input.now) };
+    let forbids = |pdb: &&Pdb| pdb.never_allows && (pod.ready || !pdb.always_allows_unhealthy);
+    // A move that is under way has a place for each of its pods.
+    let is_moving = machine.claim.is_some_and(|claim| claim.deleted.is_none());
+    !has_deadline
         && pod.is_active()
-        && (pod.is_protected(input.now) || budgets.any(|pdb| pod.ready || !pdb.always_allows_unhealthy))
+        && (hold().is_some() || (!is_moving && pdbs.covering(&pod.shape).iter().any(forbids)))
 }
 
 /// Seats nominated pods, then those for which an earlier plan chose a node. Returns all others.
@@ -130,11 +130,7 @@ fn keep_promises(state: &mut State) -> Vec<usize> {
     }
     let claims = snapshot.hosts.iter().enumerate().filter_map(|(host, it)| Some((host, it.machine.claim?)));
     let host_named = hosts_by_name(snapshot);
-    let is_new = |claim: &NodeClaim| {
-        let initialized = claim.status.conditions.true_since(INITIALIZED);
-        initialized.is_none_or(|since| snapshot.input.now < duration::after(since, BINDING_TIME))
-    };
-    let booting = claims.clone().filter(|(_, claim)| is_new(claim));
+    let booting = claims.clone().filter(|(host, _)| snapshot.hosts[*host].is_new);
     let bought = booting.flat_map(|(host, claim)| claim.planned_pods().map(move |pod| (pod, host)));
     let moved = claims.filter(|(_, claim)| claim.is_leaving()).flat_map(|(_, claim)| claim.planned_moves());
     let moved = moved.filter_map(|(pod, to)| Some((pod, host_named(to)?)));

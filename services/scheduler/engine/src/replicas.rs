@@ -51,6 +51,7 @@ pub(crate) fn launch(input: Input, pool: &NodePool, count: usize, wish: PodShape
     scene.daemon_sets.clone_from(&cluster.daemon_sets);
     scene.closures.clone_from(&cluster.closures);
     scene.backoffs.clone_from(&cluster.backoffs);
+    scene.observed_room.clone_from(&cluster.observed_room);
 
     let apart = PodTerm {
         topology_key: keys::HOSTNAME.into(),
@@ -86,7 +87,7 @@ fn surplus(input: Input, pool: &NodePool, count: usize) -> Vec<Removal> {
     claims.sort_by_cached_key(|claim| {
         let (node, pods) = (cluster.nodes.get(claim.status.node_name.as_str()), pods(claim));
         let protected = node.is_some_and(|node| node.do_not_disrupt)
-            || pods.iter().any(|pod| cluster.eviction_blocker(pod, input.now).is_some());
+            || pods.iter().any(|pod| cluster.move_blocker(pod, input.now).is_some());
         let works = claim.is_initialized() && node.is_some_and(|node| node.ready);
         let current = !claim.status.conditions.is_true(DRIFTED);
         (claim.is_launched(), protected, works, !pods.is_empty(), current, pods.len(), claim.created)

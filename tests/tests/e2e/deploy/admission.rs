@@ -70,7 +70,8 @@ async fn the_chart_and_the_manifests_install_under_the_restricted_profile_with_f
     for (account, verb, resource, namespace, name) in [
         ("cluster-state", "update", lease, "default", "another"),
         ("cluster-state", "get", "secrets", "by-helm", "tenon-authority"),
-        ("cluster-state", "patch", "pods", "default", "web"),
+        ("cluster-state", "list", lease, "", ""),
+        ("cluster-state", "patch", "deployments.apps", "default", "web"),
         ("cluster-state", "create", "pods", "default", ""),
         ("cluster-state", "delete", "nodepools.karpenter.sh", "", "default"),
         ("certificates", "get", "secrets", "by-helm", "another"),

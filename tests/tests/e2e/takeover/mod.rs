@@ -37,6 +37,7 @@ async fn tenon_shadows_karpenter_stands_by_takes_over_and_hands_back() {
     let env = [
         ("SHADOW", "true"),
         ("SHADOW_INTERVAL", "1s"),
+        ("TAKE_OVER", "true"),
         // The simulated kubelets would write as Tenon.
         ("EXTERNAL_KWOK", "true"),
         ("MEMORY_LIMIT", "1073741824"),
@@ -56,7 +57,8 @@ async fn tenon_shadows_karpenter_stands_by_takes_over_and_hands_back() {
     karpenter::add_pool(&world, json!({"disruption": {"budgets": [{"nodes": "1"}]}})).await;
     for claim in CLAIMS {
         let node = karpenter::add_machine(&world, claim, "a", false).await;
-        let pod = bound_pod(&format!("web-{claim}"), &node, "500m", &[json!({"metadata": {"labels": {"app": "web"}}})]);
+        let template = [json!({"metadata": {"labels": {"app": "web"}}}), annotated(keys::SAFE_TO_EVICT, "true")];
+        let pod = bound_pod(&format!("web-{claim}"), &node, "500m", &template);
         world.apply([pod]).await;
     }
     karpenter::add_machine(&world, BOOTING, "b", true).await;
@@ -131,25 +133,17 @@ async fn take_over(world: &mut World) {
     assert!(writes(world).iter().any(|write| write.contains("nodeclaims")), "the audit log sees nothing");
 }
 
-/// Karpenter knows nothing of steering's cordon, so one that is left would stay for ever.
+/// Karpenter knows nothing of steering's hold, so one that is left would stay for ever.
 async fn hand_back(world: &mut World) {
     world.services.process(Role::Provider, 0).kill();
     let node = karpenter::add_machine(world, "default-m2v8d", "c", true).await;
     let hold = json!({"metadata": {"annotations": {keys::STEERING_HOLD: "true"}}, "spec": {"unschedulable": true}});
     world.patch("Node", &node, hold).await;
     world.until("Tenon has seen the node", |view| view.get("Node", &node).label(keys::REGISTERED) == "true").await;
-    world.services.setup.env.push(("EXTERNAL_KWOK", "true".into()));
 
-    // A stop gives its last writes a few seconds, which a busy machine may miss.
-    for _ in 0..5 {
-        world.services.process(Role::ClusterState, 0).terminate(Duration::from_secs(120)).await;
-        let node = json!(world.api("Node").get(&node).await.unwrap());
-        let lease = json!(world.api("Lease").get(karpenter::LEASE).await.unwrap());
-        if node["spec"]["unschedulable"].is_null() && lease["spec"]["holderIdentity"] == "" {
-            return;
-        }
-        world.services.start();
-        world.services.leader().await;
-    }
-    panic!("Tenon left its cordon, or kept the Lease\n{}", world.report());
+    world.services.process(Role::ClusterState, 0).terminate(Duration::from_secs(120)).await;
+    let node = json!(world.api("Node").get(&node).await.unwrap());
+    let lease = json!(world.api("Lease").get(karpenter::LEASE).await.unwrap());
+    assert!(node["spec"]["unschedulable"].is_null() && !node.has_taint(keys::STEERING_HOLD), "{}", world.report());
+    assert_eq!(lease["spec"]["holderIdentity"], "", "{}", world.report());
 }

@@ -13,6 +13,22 @@ const REMEDIES: &[(&[&str], &str)] = &[
         "Mend the cause of the failures. Tenon tries one machine after each pause, and at once when the pool or its node \
          class is edited.",
     ),
+    (
+        &["buys nothing more for it"],
+        "Find out why the pod did not run on that machine: tenon explain nodeclaim NAME. Tenon tries another after each \
+         pause, and at once when the pool or its node class is edited.",
+    ),
+    (
+        &["does not declare it"],
+        "Have the taint removed from new nodes, or add it to the pool's taints or startupTaints.",
+    ),
+    (
+        &["no owner that would recreate", "would lose its work", "not safe to evict"],
+        "Wait for the pod to end, or annotate it cluster-autoscaler.kubernetes.io/safe-to-evict=true.",
+    ),
+    (&["sets nodename"], "Take nodeName out of the template. A nodeSelector lets the pod move."),
+    (&["successor could come back"], "Narrow the pod's tolerations to the taints that it needs."),
+    (&["could not replace pod"], "Mend what keeps its owner from creating pods."),
     (&["gate staticcapacity"], "Start cluster-state with --feature-gates StaticCapacity=true."),
     (
         &["tenon.dev/delete-first"],
@@ -52,11 +68,7 @@ const REMEDIES: &[(&[&str], &str)] = &[
     ),
     (&["persistentvolume", "storageclass"], "Mend the volume claim or its StorageClass."),
     (&["two poddisruptionbudgets"], "Narrow the selectors, so that only one PodDisruptionBudget covers the pod."),
-    (
-        &["poddisruptionbudget", "disruption budget."],
-        "Get more replicas Ready, loosen the PodDisruptionBudget, or annotate the pods tenon.dev/surge=true so that a \
-         successor starts first.",
-    ),
+    (&["poddisruptionbudget", "disruption budget."], "Get more replicas Ready, or loosen the PodDisruptionBudget."),
     (
         &["karpenter.sh/do-not-disrupt"],
         "Remove the annotation karpenter.sh/do-not-disrupt, or wait for the pod to end.",
@@ -73,7 +85,10 @@ const REMEDIES: &[(&[&str], &str)] = &[
     (&["(consolidationpolicy)"], "Set the pool's consolidationPolicy to WhenEmptyOrUnderutilized."),
     (&["(consolidateafter)"], "Wait, or shorten the pool's consolidateAfter."),
     (&["spottospotconsolidation"], "Start the scheduler with --feature-gates SpotToSpotConsolidation=true."),
-    (&["only ready replica"], "Get another replica Ready."),
+    (
+        &["only ready replica", "waits until the other pods", "the pods before it are ready"],
+        "Get another replica Ready.",
+    ),
     (&["volumes to detach"], "See that the volume's CSI driver is running."),
 ];
 

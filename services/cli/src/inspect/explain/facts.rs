@@ -77,6 +77,8 @@ impl Facts {
             let budgets = Api::namespaced(client.clone(), namespace);
             return load::<PodDisruptionBudget>(&mut self.cluster, budgets, Config::default()).await;
         }
+        // Only an answer on standby needs them, and not everybody who may read pods may read these.
+        let _ = load(&mut self.cluster, every::<NodePool>(client), Config::default()).await;
         let whole = Api::<Pod>::namespaced(client.clone(), namespace).get_opt(name).await.map_err(api_error)?;
         let mut conditions = whole.and_then(|pod| pod.status?.conditions).into_iter().flatten();
         let said = conditions.find(|it| it.type_ == "PodScheduled").and_then(|it| it.message).unwrap_or_default();

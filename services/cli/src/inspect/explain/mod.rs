@@ -6,6 +6,7 @@ mod node;
 mod pod;
 mod pool;
 mod setting;
+mod standby;
 
 use anyhow::{Context, anyhow};
 use clap::ValueEnum;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tenon_k8s::records::{Entry, Step};
 use tenon_model::conditions::{CONSISTENT_STATE_FOUND, DISRUPTION_REASON, DRIFTED, INITIALIZED, UNHEALTHY};
-use tenon_model::{CPU, MEMORY, NodeClaim, Pod, Status, keys};
+use tenon_model::{CPU, Cluster, MEMORY, NodeClaim, Pod, Status, is_unevictable_daemon, keys};
 
 use super::facts::Facts;
 use super::{Explanation, amount, sentence};
@@ -48,7 +48,10 @@ pub(super) fn explain(facts: &Facts, name: &str) -> Option<Explanation> {
                 it.why.extend(finding.map(|finding| sentence(&finding.message)));
             }
             // The leader names the first that it meets, and a user needs them all.
-            for blocker in pods.iter().filter_map(|pod| facts.cluster.eviction_blocker(pod, facts.now)) {
+            let is_asked_for = claim.deleted.is_some() && !claim.is_retired();
+            let blocker = if is_asked_for { Cluster::eviction_blocker } else { Cluster::move_blocker };
+            let evicted = pods.iter().filter(|pod| !is_unevictable_daemon(pod, &facts.cluster.pdbs_of(&pod.shape)));
+            for blocker in evicted.filter_map(|pod| blocker(&facts.cluster, pod, facts.now)) {
                 it.block(&blocker);
             }
             if machine.node.is_some_and(|node| node.do_not_disrupt) && stage != Stage::Terminating {
@@ -129,7 +132,10 @@ fn disrupting(facts: &Facts, machine: &Machine, claim: &NodeClaim, it: &mut Expl
     }
     it.remedies.push(match waiting {
         true => "No pod is evicted until then. If the replacement fails, the move is rolled back.".into(),
-        false => "Its pods are being evicted. If none can be for 15 minutes, the move is rolled back.".into(),
+        false => {
+            "Each pod moves once it has a place and can be spared. If none can for 15 minutes, the move is rolled back."
+                .into()
+        }
     });
 }
 

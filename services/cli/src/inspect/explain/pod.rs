@@ -4,7 +4,7 @@ use tenon_model::{CPU, Key, MEMORY, PODS, Pod};
 
 use super::facts::Facts;
 use super::node::{describe, on_its_way};
-use super::{Explanation, amount};
+use super::{Explanation, amount, standby};
 use crate::inspect::pending::{Wait, Waits};
 use crate::inspect::style::Tone;
 
@@ -40,7 +40,14 @@ fn pending(facts: &Facts, pod: &Pod) -> Explanation {
             refusal.message
         ));
     }
-    match Waits::new(&facts.cluster, reasons).of(pod) {
+    let wait = Waits::new(&facts.cluster, reasons).of(pod);
+    if let Some(leader) = &facts.records.other_leader
+        && matches!(wait, Wait::Unplanned | Wait::Placed(_))
+    {
+        standby::explain(facts, pod, leader, &mut it);
+        return it;
+    }
+    match wait {
         Wait::Gated => {
             it.why.push("It has a scheduling gate, and no node is bought for a gated pod.".into());
             it.remedies.push("Whatever set spec.schedulingGates, such as a job queue, must lift it.".into());
@@ -113,8 +120,8 @@ fn bound(facts: &Facts, pod: &Pod, node: &Key) -> Explanation {
         },
     };
     it.why.push(format!("It is bound to node {node}, {fate}."));
-    if let Some(blocker) = facts.cluster.eviction_blocker(pod, facts.now) {
-        it.block(&format!("{blocker}, so its node cannot be drained"));
+    if let Some(blocker) = facts.cluster.move_blocker(pod, facts.now) {
+        it.block(&format!("{blocker}, so Tenon does not move it"));
     }
     it.detail("node", machine.as_ref().map(describe).unwrap_or_default());
     it.detail("see also", format!("tenon explain node {node}"));

@@ -120,6 +120,6 @@ fn details(facts: &Facts, pool: &NodePool, it: &mut Explanation) {
     it.detail("consolidation", policy.unwrap_or_else(|| "Never".into()));
     let nodes = facts.cluster.claims_of(&pool.name).count();
     let allowed = [Reason::Empty, Reason::Underutilized, Reason::Drifted]
-        .map(|reason| format!("{} {reason}", facts.cluster.allowed_disruptions(pool, reason, facts.now).min(nodes)));
+        .map(|reason| format!("{} {reason}", facts.cluster.allowance(pool, reason, facts.now).ready_nodes.min(nodes)));
     it.detail("budgets allow", if nodes == 0 { String::new() } else { allowed.join(", ") });
 }

@@ -4,6 +4,8 @@
 
 mod buffer;
 mod claim;
+mod controller;
+mod election;
 mod fields;
 mod node;
 mod overlay;
@@ -18,6 +20,8 @@ mod validate;
 use std::fmt::{Debug, Display};
 
 pub use claim::node_class;
+pub use controller::{controller, with_strategy};
+pub use election::election;
 pub use pod::pod_shape;
 use serde::de::DeserializeOwned;
 use tenon_model::{Kind, Object};
@@ -27,6 +31,11 @@ pub trait Compact: kube::Resource<DynamicType = ()> + DeserializeOwned + Clone +
     const KIND: Kind;
 
     fn compact(&self) -> Result<Object, Invalid>;
+
+    /// The one node that it bears on, even if the rest of it cannot be read.
+    fn node_name(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// Why an object cannot be read.

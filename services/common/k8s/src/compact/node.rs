@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{Namespace, Node, NodeCondition};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use tenon_model::{self as model, Condition, Conditions, Kind, Object, Status, keys};
+use tenon_model::{self as model, Condition, Conditions, DoNotDisrupt, Kind, Object, Status, keys};
 
 use super::fields::{self, annotation, each, list, resources, time};
 use super::{Compact, Invalid};
@@ -31,7 +31,7 @@ impl Compact for Node {
             })?,
             cordoned: spec.is_some_and(|spec| spec.unschedulable == Some(true)),
             held: annotation(meta, keys::STEERING_HOLD).is_some(),
-            do_not_disrupt: annotation(meta, keys::DO_NOT_DISRUPT) == Some("true"),
+            do_not_disrupt: DoNotDisrupt::read(annotation(meta, keys::DO_NOT_DISRUPT)) != DoNotDisrupt::No,
             ready: conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True"),
             conditions: Conditions(conditions.iter().filter_map(notable).collect()),
             capacity: resources("status.capacity", capacity)?,
@@ -85,6 +85,8 @@ impl Compact for PodDisruptionBudget {
                 || is(&spec.max_unavailable, "0%")
                 || is(&spec.min_available, "100%"),
             always_allows_unhealthy: spec.unhealthy_pod_eviction_policy.as_deref() == Some("AlwaysAllow"),
+            is_met: status.is_some_and(|it| it.current_healthy >= it.desired_healthy && it.desired_healthy > Some(0)),
+            is_relative: spec.max_unavailable.is_some() || matches!(spec.min_available, Some(IntOrString::String(_))),
         })))
     }
 }

@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tenon_model::{
-    self as model, DoNotDisrupt, Effect, HostPort, Key, Kind, Object, Operator, Owner, PodShape, PodTerm, Requirement,
-    Selector, Spread, Toleration, Weighted, duration, keys,
+    self as model, DoNotDisrupt, Effect, HostPort, Key, Kind, Object, Operator, Owner, PodShape, PodTerm, Released,
+    Requirement, Selector, Spread, Toleration, Weighted, keys, read_flag,
 };
 
 use super::fields::{self, annotation, choice, each, list, text, time};
@@ -24,6 +24,10 @@ const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 
 impl Compact for Pod {
     const KIND: Kind = Kind::Pod;
+
+    fn node_name(&self) -> Option<&str> {
+        text(&self.spec.as_ref()?.node_name)
+    }
 
     fn compact(&self) -> Result<Object, Invalid> {
         let (meta, status) = (&self.metadata, self.status.as_ref());
@@ -46,7 +50,12 @@ impl Compact for Pod {
             running: phase == Some("Running"),
             failed: phase == Some("Failed"),
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
-            volume_claims: volume_claims(namespace, name, spec),
+            volume_claims: volume_claims(namespace, name, list(&spec.volumes).iter()),
+            ephemeral_claims: volume_claims(
+                namespace,
+                name,
+                list(&spec.volumes).iter().filter(|it| it.ephemeral.is_some()),
+            ),
             shape: Arc::new(shape(namespace, meta, spec, status)?),
         })))
     }
@@ -91,6 +100,7 @@ pub fn pod_shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec) -> Result<P
 
 fn shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) -> Result<PodShape, Invalid> {
     let system_class = SYSTEM_PRIORITIES.iter().find(|(name, _)| Some(*name) == text(&spec.priority_class_name));
+    let surge = annotation(meta, keys::SURGE).and_then(read_flag);
     let mut shape = PodShape {
         namespace: namespace.to_owned(),
         labels: meta.labels.clone().unwrap_or_default(),
@@ -106,20 +116,13 @@ fn shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec, status: Option<&Pod
         critical: system_class.is_some(),
         gated: !list(&spec.scheduling_gates).is_empty(),
         resource_claims: !list(&spec.resource_claims).is_empty(),
-        do_not_disrupt: match annotation(meta, keys::DO_NOT_DISRUPT) {
-            Some("true") => DoNotDisrupt::Always,
-            value => value
-                .and_then(|value| duration::parse(value).ok())
-                .filter(|period| !period.is_zero())
-                .map_or(DoNotDisrupt::No, DoNotDisrupt::For),
-        },
-        surge: annotation(meta, keys::SURGE) == Some("true"),
-        released: annotation(meta, keys::RELEASED).and_then(|value| {
-            let mut words = value.split(' ');
-            let replica_set = words.next()?.into();
-            let mut time = || words.next()?.parse().ok();
-            Some(tenon_model::Released { replica_set, since: time()?, until: time()? })
-        }),
+        do_not_disrupt: DoNotDisrupt::read(annotation(meta, keys::DO_NOT_DISRUPT)),
+        runs_once: text(&spec.restart_policy).is_some_and(|policy| policy != "Always"),
+        // A value that cannot be read protects.
+        safe_to_evict: annotation(meta, keys::SAFE_TO_EVICT).map(|value| read_flag(value) == Some(true)),
+        surge: surge == Some(true),
+        no_surge: surge == Some(false),
+        released: annotation(meta, keys::RELEASED).and_then(released),
         deletion_cost: annotation(meta, "controller.kubernetes.io/pod-deletion-cost")
             .and_then(|cost| cost.parse().ok())
             .unwrap_or(0),
@@ -140,6 +143,12 @@ fn shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec, status: Option<&Pod
     Ok(shape)
 }
 
+fn released(annotation: &str) -> Option<Released> {
+    let mut words = annotation.split(' ');
+    let (replica_set, since, until) = (words.next()?.into(), words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+    Some(Released { replica_set, since, until, serving: words.next().and_then(|count| count.parse().ok()) })
+}
+
 fn owner(meta: &ObjectMeta, spec: &PodSpec) -> Option<Owner> {
     let controller = list(&meta.owner_references).iter().find(|owner| owner.controller == Some(true));
     controller.map(|owner| Owner { kind: owner.kind.clone(), name: owner.name.clone() }).or_else(|| {
@@ -148,9 +157,9 @@ fn owner(meta: &ObjectMeta, spec: &PodSpec) -> Option<Owner> {
     })
 }
 
-fn volume_claims(namespace: &str, pod: &str, spec: &PodSpec) -> Vec<Key> {
+fn volume_claims<'a>(namespace: &str, pod: &str, volumes: impl Iterator<Item = &'a core::Volume>) -> Vec<Key> {
     let mut claims: Vec<Key> = vec![];
-    for volume in list(&spec.volumes) {
+    for volume in volumes {
         let claim = match (&volume.persistent_volume_claim, &volume.ephemeral) {
             (Some(source), _) => format!("{namespace}/{}", source.claim_name).into(),
             (None, Some(_)) => format!("{namespace}/{pod}-{}", volume.name).into(),

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tenon_model::{
-    self as model, Budget, BudgetSize, ClaimSpec, ConsolidationPolicy, Kind, Object, PoolStatus, Reason, Window,
+    self as model, Budget, BudgetSize, ClaimSpec, ConsolidationPolicy, Kind, Object, PoolStatus, Reason, Window, keys,
 };
 
 use super::claim::{class_reference, period, period_or_never, requirement, taint};
-use super::fields::{self, choice, each, list, resources, time};
+use super::fields::{self, choice, each, list, resources, text, time};
 use super::{Compact, Invalid, validate};
 use crate::crds::{self, NodePool};
 
@@ -48,7 +49,7 @@ impl Compact for NodePool {
         let budgets = each("spec.disruption.budgets", &disruption.budgets, budget);
 
         // What cannot be read takes the value that disrupts least.
-        let mut faults = Faults::default();
+        let (mut faults, mut disruption_faults) = (Faults::default(), Faults::default());
         let mut pool = model::NodePool {
             name: fields::name(meta)?.into(),
             uid: fields::uid(meta),
@@ -64,17 +65,27 @@ impl Compact for NodePool {
             weight: spec.weight.unwrap_or(0),
             limits: faults.keep(resources("spec.limits", spec.limits.as_ref())).unwrap_or_default(),
             replicas: spec.replicas.map(|replicas| replicas.clamp(0, u32::MAX.into()) as u32),
-            consolidation_policy: faults.keep(policy).unwrap_or(ConsolidationPolicy::WhenEmpty),
-            consolidate_after: faults.keep(consolidate_after).flatten(),
-            budgets: (faults.keep(budgets))
+            consolidation_policy: disruption_faults.keep(policy).unwrap_or(ConsolidationPolicy::WhenEmpty),
+            consolidate_after: disruption_faults.keep(consolidate_after).flatten(),
+            budgets: (disruption_faults.keep(budgets))
                 .unwrap_or_else(|| vec![Budget { size: BudgetSize::Nodes(0), reasons: vec![], window: None }]),
             invalid: None,
+            invalid_disruption: None,
+            stamped_by_karpenter: is_stamped_by_karpenter(meta),
             status: self.status.as_ref().map(status).transpose()?.unwrap_or_default(),
         };
         validate::pool(spec, &pool, &mut faults);
-        pool.invalid = faults.summary();
+        validate::disruption(disruption, &mut disruption_faults);
+        (pool.invalid, pool.invalid_disruption) = (faults.summary(), disruption_faults.summary());
         Ok(Object::NodePool(Arc::new(pool)))
     }
+}
+
+/// By the field's manager, since the annotation alone may have come with a manifest or a backup.
+fn is_stamped_by_karpenter(meta: &ObjectMeta) -> bool {
+    let by_karpenter = list(&meta.managed_fields).iter().filter(|entry| text(&entry.manager) == Some("karpenter"));
+    let mut fields = by_karpenter.filter_map(|entry| entry.fields_v1.as_ref());
+    fields.any(|it| it.0["f:metadata"]["f:annotations"].get(format!("f:{}", keys::POOL_HASH_VERSION)).is_some())
 }
 
 fn claim_spec(spec: &crds::TemplateSpec, faults: &mut Faults) -> ClaimSpec {
@@ -104,17 +115,23 @@ fn budget(budget: &crds::Budget) -> Result<Budget, Invalid> {
     let size = size.ok_or_else(|| {
         Invalid::new("nodes", format_args!("{:?} is neither a count nor a percentage up to 100%", budget.nodes))
     })?;
-    let known = [("Underutilized", Reason::Underutilized), ("Empty", Reason::Empty), ("Drifted", Reason::Drifted)];
+    // Later CRDs add `Unhealthy`, which is no reason for a move.
+    let known = [
+        ("Underutilized", Some(Reason::Underutilized)),
+        ("Empty", Some(Reason::Empty)),
+        ("Drifted", Some(Reason::Drifted)),
+        ("Unhealthy", None),
+    ];
     let window = match (&budget.schedule, period("duration", &budget.duration)?) {
         (Some(schedule), Some(duration)) => Some(Window { schedule: schedule.clone(), duration }),
         (None, None) => None,
         _ => return Err(Invalid::new("", "needs both a schedule and a duration, or neither")),
     };
-    Ok(Budget {
-        size,
-        reasons: each("reasons", list(&budget.reasons), |reason| choice("", Some(reason), &known))?,
-        window,
-    })
+    let named = each("reasons", list(&budget.reasons), |reason| choice("", Some(reason), &known))?;
+    let reasons: Vec<_> = named.iter().flatten().copied().collect();
+    // Without reasons it would apply to all, so one that applies to none is read as no cap.
+    let applies = named.is_empty() || !reasons.is_empty();
+    Ok(Budget { size: if applies { size } else { BudgetSize::Percent(100) }, reasons, window })
 }
 
 fn status(status: &crds::NodePoolStatus) -> Result<PoolStatus, Invalid> {

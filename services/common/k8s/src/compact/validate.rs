@@ -2,12 +2,12 @@
 
 use std::fmt::Display;
 
-use tenon_model::{NODES, NodePool, Operator, Requirement, Taint, keys};
+use tenon_model::{NODES, NodePool, Operator, Requirement, Taint, is_label_value, keys};
 
 use super::Invalid;
 use super::fields::{each, list};
 use super::pool::Faults;
-use crate::crds::{Budget, NodePoolSpec};
+use crate::crds::{Budget, Disruption, NodePoolSpec};
 
 const CAPACITY_TYPES: [&str; 3] = [keys::ON_DEMAND, keys::SPOT, keys::RESERVED];
 
@@ -22,10 +22,13 @@ pub fn pool(spec: &NodePoolSpec, pool: &NodePool, faults: &mut Faults) {
     let mut seen = vec![];
     faults.keep(each("spec.template.spec.taints", &pool.spec.taints, |own| taint(own, &mut seen)));
     faults.keep(each("spec.template.spec.startupTaints", &pool.spec.startup_taints, |own| taint(own, &mut seen)));
-    faults.keep(at_most("spec.disruption.budgets", spec.disruption.budgets.len(), 50));
-    faults.keep(each("spec.disruption.budgets", &spec.disruption.budgets, budget));
-    faults.keep(whole_units("spec.disruption.consolidateAfter", &spec.disruption.consolidate_after));
     faults.keep(size(spec, pool));
+}
+
+pub fn disruption(spec: &Disruption, faults: &mut Faults) {
+    faults.keep(at_most("spec.disruption.budgets", spec.budgets.len(), 50));
+    faults.keep(each("spec.disruption.budgets", &spec.budgets, budget));
+    faults.keep(whole_units("spec.disruption.consolidateAfter", &spec.consolidate_after));
 }
 
 fn template(spec: &NodePoolSpec, pool: &NodePool) -> Result<(), Invalid> {
@@ -126,8 +129,10 @@ fn label_key(field: &str, key: &str) -> Result<(), Invalid> {
 }
 
 pub fn is_subdomain(text: &str) -> bool {
-    text.len() <= 253
-        && text.split('.').all(|part| is_word(part, "-") && !part.bytes().any(|byte| byte.is_ascii_uppercase()))
+    let is_end = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_part =
+        |it: &str| it.starts_with(is_end) && it.ends_with(is_end) && it.chars().all(|c| is_end(c) || c == '-');
+    text.len() <= 253 && text.split('.').all(is_part)
 }
 
 pub fn qualified_name(field: &str, text: &str) -> Result<(), Invalid> {
@@ -140,14 +145,9 @@ pub fn qualified_name(field: &str, text: &str) -> Result<(), Invalid> {
 
 fn label_value(field: impl Display, text: &str) -> Result<(), Invalid> {
     let rule = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
-    ensure(text.is_empty() || is_name(text), field, format_args!("{text:?} is not a label value: {rule}"))
+    ensure(is_label_value(text), field, format_args!("{text:?} is not a label value: {rule}"))
 }
 
 fn is_name(text: &str) -> bool {
-    text.len() <= 63 && is_word(text, "-_.")
-}
-
-fn is_word(text: &str, inner: &str) -> bool {
-    let is_end = |c: char| c.is_ascii_alphanumeric();
-    text.starts_with(is_end) && text.ends_with(is_end) && text.chars().all(|c| is_end(c) || inner.contains(c))
+    !text.is_empty() && is_label_value(text)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tenon_model::conditions::INITIALIZED;
-use tenon_model::{ConsolidationPolicy, NodeClaim, NodePool, duration, keys};
+use tenon_model::{NodeClaim, NodePool, duration, keys};
 
 use super::Clock;
 use super::protection::Tenants;
@@ -55,9 +55,6 @@ pub(super) fn delays_consolidation(
     shrinking: bool,
     clock: &mut Clock,
 ) -> Option<String> {
-    if pool.consolidation_policy == ConsolidationPolicy::WhenEmpty {
-        return Some(format!("it runs pods, and pool {} removes only empty nodes (consolidationPolicy)", pool.name));
-    }
     let period = pool.consolidate_after?.max(STILLNESS);
     if clock.is_before(claim.settled_at(period)?) {
         let period = duration::format(period);

@@ -56,7 +56,7 @@ struct Facts<'f, 'a> {
     retirement: Option<Retirement>,
     shrinking: bool,
     awaited: bool,
-    /// An unreadable object that could bear on any pod.
+    /// An unreadable object that could bear on any saving.
     doubt: Option<&'a Unreadable>,
     unresolved: Option<&'a Buffer>,
 }
@@ -67,9 +67,8 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
     let tenants = protection::tenants(snapshot, clock);
     let moves = cluster.claims.values().filter(|claim| claim.deleted.is_none()).flat_map(|claim| claim.planned_moves());
     let receiving: FxHashSet<_> = moves.map(|(_, destination)| destination).collect();
-    let confined = [Kind::Pdb, Kind::NodePool, Kind::NodeClaim, Kind::Node].map(|kind| kind.to_string());
-    let doubt = cluster.unreadable.values().find(|object| !confined.contains(&object.kind)).map(|it| &**it);
-
+    let priced = [Kind::Buffer, Kind::NodeOverlay].map(|kind| kind.to_string());
+    let doubt = cluster.unreadable.values().find(|object| priced.contains(&object.kind)).map(|it| &**it);
     let unresolved = cluster.unresolved_buffer();
 
     let mut roster = Roster { candidates: Vec::new(), welcome: Vec::new() };
@@ -139,17 +138,22 @@ impl<'a> Candidate<'a> {
     }
 
     fn unreadable(&self, state: &State<'a>) -> Option<&'a Unreadable> {
-        let all = Some(&state.snapshot.input.cluster.unreadable).filter(|all| !all.is_empty())?;
-        let own =
-            [(Kind::NodePool, self.claim.pool()?), (Kind::NodeClaim, &self.claim.name), (Kind::Node, &self.node.name)];
-        own.into_iter().find_map(|(kind, key)| all.get(&Unreadable::key_for(&kind.to_string(), key))).map(|it| &**it)
+        let cluster = Some(state.snapshot.input.cluster).filter(|it| !it.unreadable.is_empty())?;
+        let own = [
+            (Kind::NodePool, self.claim.pool()?),
+            (Kind::NodeClass, &self.claim.spec.node_class.key()),
+            (Kind::NodeClaim, &self.claim.name),
+            (Kind::Node, &self.node.name),
+            (Kind::CsiNode, &self.node.name),
+        ];
+        own.into_iter().find_map(|(kind, key)| cluster.unreadable_object(kind, key))
     }
 }
 
 impl<'a> Facts<'_, 'a> {
     fn judge(&self, candidate: &mut Candidate<'a>, clock: &mut Clock) {
         let saving = if candidate.pods.is_empty() { Reason::Empty } else { Reason::Underutilized };
-        let hold = self.rules_out_saving().or_else(|| self.bars(candidate, saving, clock));
+        let hold = self.rules_out_saving(candidate.claim, saving).or_else(|| self.bars(candidate, saving, clock));
         match hold.or_else(|| self.delays(candidate, clock)) {
             Some(why) => candidate.verdict.1 = why,
             None => {
@@ -169,10 +173,7 @@ impl<'a> Facts<'_, 'a> {
             (Reason::Expired, self.retirement.is_some_and(|it| !clock.is_before(it.start))),
         ];
         for (reason, _) in duties.into_iter().filter(|(_, applies)| *applies) {
-            let is_static = self.pool.replicas.is_some() && reason == Reason::DaemonSetPending;
-            let fixed =
-                is_static.then(|| format!("pool {} is static, and is not resized for DaemonSets", self.pool.name));
-            let hold = fixed.or_else(|| self.bars(candidate, reason, clock));
+            let hold = self.pool.keeps(candidate.claim, reason).or_else(|| self.bars(candidate, reason, clock));
             match hold.or_else(|| self.would_repeat(candidate.claim, reason, clock)) {
                 Some(why) => candidate.hold(reason, why),
                 None => candidate.reasons.push(reason),
@@ -180,28 +181,25 @@ impl<'a> Facts<'_, 'a> {
         }
     }
 
-    fn rules_out_saving(&self) -> Option<String> {
-        let name = &self.pool.name;
-        if self.pool.replicas.is_some() {
-            return Some(format!("pool {name} is static (it sets replicas), so it is not consolidated"));
-        }
-        if let Some(buffer) = self.unresolved {
-            return Some(format!("CapacityBuffer {} has not been sized yet, and may need its room", buffer.key));
-        }
-        self.pool.consolidate_after.is_none().then(|| format!("pool {name} has consolidateAfter: Never"))
+    fn rules_out_saving(&self, claim: &NodeClaim, reason: Reason) -> Option<String> {
+        let unsized_buffer =
+            |it: &Buffer| format!("CapacityBuffer {} has not been sized yet, and may need its room", it.key);
+        self.pool.keeps(claim, reason).or_else(|| self.unresolved.map(unsized_buffer))
     }
 
     fn bars(&self, candidate: &Candidate<'a>, reason: Reason, clock: &mut Clock) -> Option<String> {
         let (claim, tenants) = (candidate.claim, self.tenants);
-        if let Some(object) = candidate.unreadable(self.state).or(self.doubt.filter(|_| reason != Reason::Empty)) {
+        if let Some(object) =
+            candidate.unreadable(self.state).or(self.doubt.filter(|_| reason == Reason::Underutilized))
+        {
             return Some(protection::unreadable(object));
         }
         if candidate.node.do_not_disrupt {
             return Some(format!("its Node has the annotation {}", keys::DO_NOT_DISRUPT));
         }
-        let forced =
-            claim.spec.termination_grace_period.is_some() && matches!(reason, Reason::Drifted | Reason::Expired);
-        if let Some(why) = tenants.protected.as_ref().filter(|_| !forced).or(tenants.unplannable.as_ref()) {
+        let protected = tenants.protected.as_ref().filter(|_| !claim.is_forced(reason));
+        let reluctant = tenants.reluctant.as_ref().filter(|_| !reason.is_obligatory());
+        if let Some(why) = protected.or(tenants.unplannable.as_ref()).or(reluctant) {
             return Some(why.clone());
         }
         if let Some(pod) = tenants.released {
@@ -210,8 +208,11 @@ impl<'a> Facts<'_, 'a> {
         if self.awaited {
             return Some("pods are on their way to it".to_owned());
         }
-        let (time, _) = claim.retry_after().filter(|_| reason != Reason::Empty)?;
-        clock.is_before(time).then(|| format!("its last disruption was rolled back, and none is tried before {time}"))
+        let (time, rollbacks) = claim.retry_after()?;
+        // What went wrong with its pods no longer matters once they have gone.
+        let has_emptied = reason == Reason::Empty && claim.settled_at(NodeClaim::retry_wait(rollbacks)) > Some(time);
+        (!has_emptied && clock.is_before(time))
+            .then(|| format!("its last disruption was rolled back, and none is tried before {time}"))
     }
 
     fn delays(&self, candidate: &Candidate, clock: &mut Clock) -> Option<String> {

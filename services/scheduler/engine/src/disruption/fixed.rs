@@ -18,6 +18,7 @@ pub(super) fn replace(planner: &mut Planner, host: usize, reason: Reason) -> Res
     if standing.surplus > 0 {
         return Err(format!("pool {name} first shrinks to its replicas"));
     }
+    planner.may_launch_in(name)?;
     // Even a node that goes first stays unless a replacement is to be had.
     let replacement = replacement(planner, candidate, pool)?;
     let has_room = planner.launches_in(name) + standing.lacking < standing.room;

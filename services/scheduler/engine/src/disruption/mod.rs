@@ -19,7 +19,7 @@ mod transit;
 mod worth;
 
 use jiff::Timestamp;
-use tenon_model::{Plan, Reason};
+use tenon_model::{PdbIndex, Plan, Reason};
 
 use self::planner::Planner;
 pub(crate) use self::worth::Prices;
@@ -31,9 +31,10 @@ use crate::{Input, headroom, provision};
 pub fn disrupt(input: Input) -> Plan {
     // A search that tried its luck anew on each pass would never let a cluster rest.
     let input = Input { cluster: &headroom::with_placeholders(input.cluster, true), seed: 0, ..input };
+    let pdbs = PdbIndex::new(input.cluster);
     let snapshot = Snapshot::new(input, |pod, machine| match machine {
         Some(machine) if !machine.is_leaving() => machine.claim.is_some() && pod.is_reschedulable(),
-        _ => provision::needs_seat(input, pod, machine),
+        _ => provision::needs_seat(input, &pdbs, pod, machine),
     });
     let mut planner = Planner::new(&snapshot);
     replace::replace(&mut planner, &[Reason::Expired], replace::Share::All);

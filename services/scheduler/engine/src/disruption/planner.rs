@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_model::{Kept, Launch, Move, NodePool, Placement, Plan, Reason, Removal, duration, keys};
+use tenon_model::{Allowance, Kept, Launch, Move, NodePool, Placement, Plan, Reason, Removal, duration, keys};
 
 use super::Clock;
 use super::candidates::{self, Candidate, Roster, Welcome};
@@ -34,9 +34,12 @@ pub(super) struct Planner<'s> {
     welcome: Vec<Welcome>,
     /// The topologies with a spread, and a domain that has no node yet. The cloud must not open it unasked.
     unopened: Vec<usize>,
-    allowed: FxHashMap<(usize, Reason), usize>,
-    /// By pool: how many nodes the moves so far remove.
+    allowed: FxHashMap<(usize, Reason), Allowance>,
+    /// By pool: a replacement that is still booting after its move was rolled back. The next would fare no better.
+    overdue: FxHashMap<&'s str, &'s str>,
+    /// By pool: how many nodes the moves so far remove, and how many of those are Ready.
     pub removed: Vec<usize>,
+    removed_ready: Vec<usize>,
     moves: Vec<Move>,
 }
 
@@ -68,11 +71,15 @@ impl<'s> Planner<'s> {
         let mut unopened: Vec<_> = spreads.filter_map(|group| group.topology).filter(has_gap).collect();
         unopened.sort_unstable();
         unopened.dedup();
+        let booting = snapshot.hosts.iter().filter_map(|host| host.machine.booting());
+        let overdue = booting.filter(|claim| claim.is_unused_replacement() && !claim.is_leaving());
         Self {
             comforts: sketch::comforts(&mut state),
             appraisals: worth::appraise(&mut worth, &pools, &candidates),
             removed: vec![0; pools.len()],
+            removed_ready: vec![0; pools.len()],
             allowed: FxHashMap::default(),
+            overdue: overdue.filter_map(|claim| Some((claim.pool()?, &*claim.name))).collect(),
             moves: Vec::new(),
             state,
             pools,
@@ -94,12 +101,17 @@ impl<'s> Planner<'s> {
         self.welcome[host] >= if reason == Reason::Underutilized { Welcome::All } else { Welcome::Displaced }
     }
 
-    /// How many more of a pool's nodes may go for a reason.
+    /// How many more of a pool's Ready nodes may go for a reason.
     pub fn allowance(&mut self, pool: usize, reason: Reason) -> usize {
+        self.left(pool, reason).ready_nodes
+    }
+
+    fn left(&mut self, pool: usize, reason: Reason) -> Allowance {
         let input = self.state.snapshot.input;
         let allowed = self.allowed.entry((pool, reason));
-        let allowed = allowed.or_insert_with(|| input.cluster.allowed_disruptions(self.pools[pool], reason, input.now));
-        allowed.saturating_sub(self.removed[pool])
+        let allowed = allowed.or_insert_with(|| input.cluster.allowance(self.pools[pool], reason, input.now));
+        let nodes = allowed.nodes.saturating_sub(self.removed[pool]);
+        Allowance { nodes, ready_nodes: allowed.ready_nodes.saturating_sub(self.removed_ready[pool]).min(nodes) }
     }
 
     /// Why a move is too much for a pool's budgets.
@@ -137,7 +149,9 @@ impl<'s> Planner<'s> {
 
     pub fn commit(&mut self, sketch: &Sketch, reason: Reason) -> Result<(), Refusal> {
         let mark = self.state.mark();
-        let vetted = self.vet(sketch, reason).and_then(|vetted| self.check_budgets(sketch, reason).map(|()| vetted));
+        let vetted = self
+            .vet(sketch, reason)
+            .and_then(|vetted| self.check_budgets(&sketch.hosts, reason).map(|()| vetted).map_err(Refusal::Held));
         let Vetted { plan, flows, quotas } = vetted.inspect_err(|_| drop(self.state.undo(mark)))?;
         self.transit.commit(&flows);
         self.state.quotas = quotas;
@@ -166,13 +180,18 @@ impl<'s> Planner<'s> {
 
     fn retire(&mut self, host: usize) {
         self.welcome[host] = Welcome::None;
-        self.candidates[host].take().into_iter().for_each(|candidate| self.removed[candidate.pool] += 1);
+        if let Some(candidate) = self.candidates[host].take() {
+            self.removed[candidate.pool] += 1;
+            self.removed_ready[candidate.pool] += usize::from(candidate.node.ready);
+        }
     }
 
     pub fn finish(mut self) -> Plan {
         let cluster = self.state.snapshot.input.cluster;
         let changes = self.pools.iter().filter_map(|pool| pool.next_budget_change(self.clock.now));
         let lapses = cluster.closures.values().map(|it| it.until).chain(cluster.backoffs.values().map(|it| it.until));
+        let brakes = cluster.brakes.values().map(|it| it.until);
+        let lapses = lapses.chain(brakes).chain(cluster.observed_taints.values().map(|it| it.until));
         let rebounds = self.pools.iter().flat_map(|pool| pool.recent_rebounds(self.clock.now));
         let calm = rebounds.map(|time| duration::after(time, NodePool::REBOUND_MEMORY));
         for time in changes.chain(lapses).chain(calm).collect::<Vec<_>>() {
@@ -194,15 +213,26 @@ impl<'s> Planner<'s> {
         Plan { moves: self.moves, kept, recheck: self.clock.recheck, ..Plan::default() }
     }
 
-    fn check_budgets(&mut self, sketch: &Sketch, reason: Reason) -> Result<(), Refusal> {
-        let mut by_pool = BTreeMap::<_, usize>::new();
-        sketch
-            .hosts
-            .iter()
-            .flat_map(|it| &self.candidates[*it])
-            .for_each(|it| *by_pool.entry(it.pool).or_default() += 1);
-        let exceeded = by_pool.into_iter().find(|(pool, nodes)| *nodes > self.allowance(*pool, reason));
-        exceeded.map_or(Ok(()), |(pool, _)| Err(Refusal::Held(self.over_budget(pool, reason))))
+    pub fn check_budgets(&mut self, hosts: &[usize], reason: Reason) -> Result<(), String> {
+        let mut by_pool = BTreeMap::<_, (usize, usize)>::new();
+        for candidate in hosts.iter().flat_map(|host| &self.candidates[*host]) {
+            let (nodes, ready) = by_pool.entry(candidate.pool).or_default();
+            (*nodes, *ready) = (*nodes + 1, *ready + usize::from(candidate.node.ready));
+        }
+        let exceeded = by_pool.into_iter().find(|(pool, (all, ready))| !self.left(*pool, reason).admits(*all, *ready));
+        exceeded.map_or(Ok(()), |(pool, _)| Err(self.over_budget(pool, reason)))
+    }
+
+    /// Why a pool launches no replacement now.
+    pub fn may_launch_in(&self, pool: &str) -> Result<(), String> {
+        let backoff = self.state.snapshot.input.cluster.backoffs.get(pool).filter(|it| self.clock.now < it.until);
+        match (backoff, self.overdue.get(pool)) {
+            (Some(it), _) => Err(format!("pool {pool} launches no replacement before {}: {}", it.until, it.message)),
+            (_, Some(claim)) => {
+                Err(format!("pool {pool} launches no replacement while nodeclaim/{claim} is not ready"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Makes the move on the state, which the caller must undo unless it keeps the move.
@@ -218,10 +248,7 @@ impl<'s> Planner<'s> {
         sketch.hosts.iter().for_each(|host| drop(self.state.vacate(*host)));
         for purchase in &sketch.purchases {
             let pool = &snapshot.market.pool_of(purchase.site).source.name;
-            if let Some(backoff) = snapshot.input.cluster.backoffs.get(pool).filter(|it| self.clock.now < it.until) {
-                let (until, cause) = (backoff.until, &backoff.message);
-                return Err(Refusal::Held(format!("pool {pool} launches no replacement before {until}: {cause}")));
-            }
+            self.may_launch_in(pool).map_err(Refusal::Held)?;
             if !purchase.is_within(&self.state.quotas) {
                 return Err(Refusal::Held(format!("the limits of pool {pool} leave no room for a replacement")));
             }

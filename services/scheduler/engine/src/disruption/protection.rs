@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
-use tenon_model::{Cluster, DoNotDisrupt, Kind, Pdb, Pod, PodShape, Unreadable, duration, keys};
+use tenon_model::{
+    Cluster, Kind, NodePool, Pdb, PdbIndex, Pod, PodShape, Replicas, Surge, Unreadable, Workload, duration,
+    is_unevictable_daemon, keys, pdb_refusal,
+};
 
 use super::Clock;
 use crate::headroom;
@@ -21,7 +23,9 @@ const ROLLOUT_PAUSE: Duration = Duration::from_secs(60);
 pub(super) struct Tenants<'a> {
     /// A pod must not be evicted, unless a `terminationGracePeriod` says otherwise.
     pub protected: Option<String>,
-    /// A pod cannot be planned for at all.
+    /// A pod is moved only if the node must go.
+    pub reluctant: Option<String>,
+    /// A pod cannot be planned for, or its workload cannot spare it.
     pub unplannable: Option<String>,
     /// A Deployment with a pod here is rolling out.
     pub rolling: Option<&'a str>,
@@ -36,12 +40,6 @@ pub(super) struct Tenants<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Replicas {
-    active: usize,
-    ready: usize,
-}
-
-#[derive(Clone, Copy, Default)]
 struct Rollout<'a> {
     revision: Option<usize>,
     mixed: bool,
@@ -53,13 +51,15 @@ struct Rollout<'a> {
 struct Kin<'a> {
     workload: Option<usize>,
     deployment: Option<usize>,
-    budgets: SmallVec<[&'a Pdb; 1]>,
-    unreadable_budget: Option<&'a Unreadable>,
+    budgets: Vec<&'a Pdb>,
+    /// Its owner, or what may be its budget.
+    unreadable: Option<&'a Unreadable>,
 }
 
 struct Survey<'a> {
+    cluster: &'a Cluster,
     kin: FxHashMap<*const PodShape, Kin<'a>>,
-    replicas: Vec<Replicas>,
+    replicas: Vec<Replicas<'a>>,
     rollouts: Vec<Rollout<'a>>,
 }
 
@@ -69,33 +69,26 @@ pub(super) fn tenants<'a>(snapshot: &Snapshot<'a>, clock: &mut Clock) -> Vec<Ten
     let survey = Survey::new(cluster);
     let mut all = vec![Tenants::default(); snapshot.hosts.len()];
     let host_of = |name: &str| snapshot.host_by_name.get(name).copied();
-    let pools = snapshot.hosts.iter().map(|host| cluster.pools.get(host.machine.claim?.pool()?));
-    let surging: Vec<_> = pools.map(|pool| pool.is_some_and(|pool| pool.surges())).collect();
+    let mut by_host = vec![Vec::new(); all.len()];
     for pod in cluster.pods.values().filter(|pod| pod.is_active()) {
-        let Some(host) = pod.node_name.as_deref().and_then(host_of) else {
-            match pod.nominated_node_name.as_deref().and_then(host_of) {
+        match pod.node_name.as_deref().and_then(host_of) {
+            Some(host) => by_host[host].push(pod),
+            None => match pod.nominated_node_name.as_deref().and_then(host_of) {
                 Some(host) => all[host].awaited = true,
                 None => meant_for(pod).and_then(host_of).into_iter().for_each(|host| all[host].shut_out = Some(pod)),
-            }
-            continue;
-        };
-        let (tenants, kin) = (&mut all[host], &survey.kin[&Arc::as_ptr(&pod.shape)]);
-        if tenants.protected.is_none() {
-            tenants.protected = annotated(pod, clock).or_else(|| survey.guard(cluster, pod, kin, surging[host]));
+            },
         }
-        if pod.shape.belongs_to_node() {
-            continue;
+    }
+    for ((tenants, pods), host) in all.iter_mut().zip(&by_host).zip(&snapshot.hosts) {
+        let Some(pool) = host.machine.claim.and_then(|claim| cluster.pools.get(claim.pool()?)) else { continue };
+        for pod in pods {
+            survey.note(tenants, pod, clock);
+            survey.judge(tenants, pod, pods, pool, clock);
         }
-        tenants.newest = tenants.newest.max(Some(pod.created));
-        tenants.released = tenants.released.or(pod.shape.released.as_ref().map(|_| &**pod));
-        if let Some(budget) = kin.unreadable_budget {
-            tenants.unplannable.get_or_insert_with(|| unreadable(budget));
-        }
-        if let Some(Rollout { mixed: true, newest: Some(newest), name, .. }) =
-            kin.deployment.map(|it| survey.rollouts[it])
-            && clock.is_before(duration::after(newest, ROLLOUT_PAUSE))
-        {
-            tenants.rolling.get_or_insert(name);
+    }
+    for object in cluster.unreadable.values() {
+        if let Some(host) = object.node.as_deref().and_then(host_of) {
+            all[host].unplannable = Some(unreadable(object));
         }
     }
     for movable in &snapshot.pods {
@@ -116,40 +109,22 @@ fn meant_for(pod: &Pod) -> Option<&str> {
     term.fields.first()?.values.first().map(String::as_str)
 }
 
-fn annotated(pod: &Pod, clock: &mut Clock) -> Option<String> {
-    if let (DoNotDisrupt::For(period), Some(started)) = (pod.shape.do_not_disrupt, pod.started) {
-        let until = duration::after(started, period);
-        let message = || format!("pod {} has the annotation {} until {until}", pod.key, keys::DO_NOT_DISRUPT);
-        return clock.is_before(until).then(message);
-    }
-    pod.is_protected(clock.now).then(|| format!("pod {} has the annotation {}", pod.key, keys::DO_NOT_DISRUPT))
-}
-
 impl<'a> Survey<'a> {
     fn new(cluster: &'a Cluster) -> Self {
-        let (mut workloads, mut deployments) = (Interner::default(), Interner::default());
-        let mut survey = Self { kin: FxHashMap::default(), replicas: Vec::new(), rollouts: Vec::new() };
-        let kind = Kind::Pdb.to_string();
-        let unreadable: Vec<_> = cluster.unreadable.values().filter(|it| it.kind == kind).collect();
-        for pod in cluster.pods.values().filter(|pod| pod.is_active()) {
+        let (mut workloads, mut deployments, pdbs) = (Interner::default(), Interner::default(), PdbIndex::new(cluster));
+        let mut survey = Self { cluster, kin: FxHashMap::default(), replicas: Vec::new(), rollouts: Vec::new() };
+        for pod in cluster.pods.values().filter(|pod| !pod.terminal) {
             let shape = &*pod.shape;
-            let kin = survey.kin.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| {
-                let owner = shape.owner.as_ref().filter(|it| ["ReplicaSet", "StatefulSet"].contains(&&*it.kind));
-                let mut unreadable = unreadable.iter().map(|it| &***it);
-                Kin {
-                    workload: owner.map(|owner| workloads.intern((&shape.namespace, owner))),
-                    deployment: deployment_of(shape).map(|name| deployments.intern((&shape.namespace, name))),
-                    budgets: cluster.pdbs_of(shape).map(|pdb| &**pdb).collect(),
-                    unreadable_budget: unreadable.find(|it| it.key.split('/').next() == Some(&shape.namespace)),
-                }
+            let kin = survey.kin.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| Kin {
+                workload: Workload::of(shape).map(|workload| workloads.intern(workload)),
+                deployment: deployment_of(shape).map(|name| deployments.intern((&shape.namespace, name))),
+                budgets: pdbs.covering(shape),
+                unreadable: unreadable_for(cluster, shape),
             });
-            survey.replicas.resize(workloads.len(), Replicas::default());
+            survey.replicas.extend(workloads[survey.replicas.len()..].iter().map(|it| Replicas::new(cluster, *it)));
             survey.rollouts.resize(deployments.len(), Rollout::default());
-            if let Some(replicas) = kin.workload.map(|it| &mut survey.replicas[it]) {
-                replicas.active += 1;
-                replicas.ready += usize::from(pod.ready);
-            }
-            if let Some(at) = kin.deployment {
+            kin.workload.into_iter().for_each(|at| survey.replicas[at].count(pod));
+            if let Some(at) = kin.deployment.filter(|_| pod.is_active()) {
                 let rollout = &mut survey.rollouts[at];
                 rollout.mixed |= rollout.revision.is_some() && rollout.revision != kin.workload;
                 (rollout.revision, rollout.name) = (kin.workload, deployments[at].1);
@@ -159,30 +134,113 @@ impl<'a> Survey<'a> {
         survey
     }
 
-    /// Why a pod's budgets or fellow replicas forbid its eviction.
-    fn guard(&self, cluster: &Cluster, pod: &Pod, kin: &Kin, pool_surges: bool) -> Option<String> {
-        if !pod.is_reschedulable() || headroom::is_placeholder(&pod.key) {
-            return None;
+    fn kin(&self, pod: &Pod) -> &Kin<'a> {
+        &self.kin[&Arc::as_ptr(&pod.shape)]
+    }
+
+    /// Adds what a pod says of how calm its node is.
+    fn note(&self, tenants: &mut Tenants<'a>, pod: &'a Pod, clock: &mut Clock) {
+        if pod.shape.belongs_to_node() {
+            return;
         }
-        if pod.ready && kin.workload.map(|it| self.replicas[it]).is_some_and(|it| it.ready == 1 && it.active > 1) {
-            return Some(format!("pod {} is the only Ready replica of its workload, until another is Ready", pod.key));
-        }
-        let is_shared = |key| cluster.volume_claims.get(key).is_some_and(|claim| claim.many_nodes);
-        let may_surge = || pod.shape.is_owned_by("ReplicaSet") && pod.volume_claims.iter().all(is_shared);
-        match kin.budgets[..] {
-            [] => None,
-            _ if (pod.shape.surge || pool_surges) && may_surge() => None,
-            [pdb] => (pdb.disruptions_allowed <= 0 && (pod.ready || !pdb.always_allows_unhealthy))
-                .then(|| format!("PodDisruptionBudget {} allows no eviction of pod {}", pdb.key, pod.key)),
-            [first, second, ..] => Some(format!(
-                "pod {} is under two PodDisruptionBudgets, {} and {}, and Kubernetes evicts no such pod",
-                pod.key, first.key, second.key
-            )),
+        tenants.newest = tenants.newest.max(Some(pod.created));
+        tenants.released = tenants.released.or(pod.shape.released.as_ref().map(|_| pod));
+        if let Some(Rollout { mixed: true, newest: Some(newest), name, .. }) =
+            self.kin(pod).deployment.map(|it| self.rollouts[it])
+            && clock.is_before(duration::after(newest, ROLLOUT_PAUSE))
+        {
+            tenants.rolling.get_or_insert(name);
         }
     }
+
+    /// Adds what keeps a pod where it is. `neighbours` are those of its node.
+    fn judge(
+        &self,
+        tenants: &mut Tenants,
+        pod: &'a Arc<Pod>,
+        neighbours: &[&'a Arc<Pod>],
+        pool: &NodePool,
+        clock: &mut Clock,
+    ) {
+        let (kin, key) = (self.kin(pod), &pod.key);
+        pod.protected_until().into_iter().for_each(|until| _ = clock.is_before(until));
+        first(&mut tenants.protected, || pod.hold(clock.now));
+        if pod.shape.is_owned_by("DaemonSet") && !is_unevictable_daemon(pod, &kin.budgets) {
+            first(&mut tenants.reluctant, || pdb_refusal(pod, &kin.budgets, 0));
+        }
+        if !pod.is_reschedulable() || headroom::is_placeholder(key) {
+            return;
+        }
+        let replicas = kin.workload.map(|at| &self.replicas[at]);
+        first(&mut tenants.unplannable, || kin.unreadable.or_else(|| self.unreadable_volume(pod)).map(unreadable));
+        first(&mut tenants.unplannable, || replicas?.dead_end(pod));
+        first(&mut tenants.reluctant, || {
+            let taint = keys::DISRUPTED_TAINT;
+            pod.shape.may_return().then(|| format!("pod {key} tolerates {taint}, so its successor could come back"))
+        });
+        if let tied @ [_, other, ..] = &self.cluster.tied_with(pod, neighbours)[..] {
+            let other = &other.key;
+            first(&mut tenants.reluctant, || Some(format!("pods {key} and {other} can only stop and move together")));
+            let fellows = tied[1..].iter().filter(|it| it.ready && self.kin(it).budgets == kin.budgets);
+            first(&mut tenants.protected, || pdb_refusal(pod, &kin.budgets, fellows.count()));
+            return;
+        }
+        let objection = replicas.and_then(|it| it.objection(pod, !kin.budgets.is_empty()));
+        let refusal = pdb_refusal(pod, &kin.budgets, 0);
+        let is_last = replicas.is_some_and(|replicas| replicas.is_last(pod));
+        if objection.is_none() && refusal.is_none() && !is_last {
+            return;
+        }
+        let surging = replicas.filter(|it| self.cluster.surge(pod, it, &kin.budgets, Some(pool)) == Surge::Possible);
+        match surging.map(|replicas| (replicas, self.can_rely_on_surge(pod))) {
+            Some((it, true)) => {
+                first(&mut tenants.reluctant, || objection.or(refusal).filter(|_| it.serving() < it.wanted()))
+            }
+            other => {
+                let why =
+                    || format!("pod {key} is all that its workload has, and its successor may not start beside it");
+                first(&mut tenants.reluctant, || (is_last && other.is_some()).then(why));
+                first(&mut tenants.unplannable, || objection);
+                first(&mut tenants.protected, || refusal);
+            }
+        }
+    }
+
+    /// Whether a successor that starts first would free a pod. A plan does not seat the two side by side, so it knows
+    /// that they can be only where their anti-affinity goes by node.
+    fn can_rely_on_surge(&self, pod: &Pod) -> bool {
+        let (budgets, shape) = (&self.kin(pod).budgets, &pod.shape);
+        let mut wide = shape.anti_affinity.iter().filter(|term| term.topology_key != keys::HOSTNAME);
+        budgets.iter().all(|pdb| pdb.is_met || pdb.disruptions_allowed > 0)
+            && !wide.any(|term| self.cluster.term_selects(term, shape))
+    }
+
+    fn unreadable_volume(&self, pod: &Pod) -> Option<&'a Unreadable> {
+        let cluster = self.cluster;
+        pod.volume_claims.iter().find_map(|key| {
+            let volume = || cluster.unreadable_object(Kind::Volume, cluster.volume_claims.get(key)?.volume.as_ref()?);
+            cluster.unreadable_object(Kind::VolumeClaim, key).or_else(volume)
+        })
+    }
+}
+
+/// Keeps the first reason that is found.
+fn first(known: &mut Option<String>, reason: impl FnOnce() -> Option<String>) {
+    *known = known.take().or_else(reason);
+}
+
+fn unreadable_for<'a>(cluster: &'a Cluster, shape: &PodShape) -> Option<&'a Unreadable> {
+    let owns = |kind: &str, name: &str| match kind {
+        "Deployment" => deployment_of(shape) == Some(name),
+        _ => shape.owner.as_ref().is_some_and(|owner| owner.kind == kind && owner.name == name),
+    };
+    cluster.unreadable.values().map(|object| &**object).find(|object| {
+        let (namespace, name) = object.key.split_once('/').unwrap_or_default();
+        namespace == shape.namespace && (object.kind == Kind::Pdb.to_string() || owns(&object.kind, name))
+    })
 }
 
 fn deployment_of(shape: &PodShape) -> Option<&str> {
     let owner = shape.owner.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
-    owner.name.strip_suffix(shape.labels.get("pod-template-hash")?)?.strip_suffix('-')
+    owner.name.strip_suffix(shape.labels.get(keys::TEMPLATE_HASH)?)?.strip_suffix('-')
 }

@@ -10,6 +10,7 @@ use tenon_model::{Reason, duration};
 use super::fixed;
 use super::planner::{Planner, Refusal};
 use super::sketch::Trial;
+use super::transit::seeks_company;
 use crate::explain::explain;
 use crate::random::Random;
 
@@ -50,8 +51,8 @@ fn work_through(planner: &mut Planner, pool: usize, mut queue: VecDeque<(usize, 
     let (now, mut failures) = (planner.clock.now, 0);
     let attempt = if planner.pools[pool].replicas.is_some() { fixed::replace } else { attempt };
     while let Some((host, reason)) = queue.pop_front().filter(|_| planner.removed[pool] < most) {
-        let outcome = if planner.allowance(pool, reason) == 0 {
-            Err(planner.over_budget(pool, reason))
+        let outcome = if let Err(why) = planner.check_budgets(&[host], reason) {
+            Err(why)
         } else if planner.removed[pool] >= MOST_PER_POOL || failures >= 2 * PATIENCE {
             planner.clock.is_before(duration::after(now, NEXT_TURN));
             Err("it waits for its turn, as one plan tries only so many nodes of a pool".to_owned())
@@ -86,9 +87,15 @@ fn attempt(planner: &mut Planner, host: usize, reason: Reason) -> Result<(), Str
     let others = (0..planner.candidates.len()).filter(|other| *other != host && planner.takes_pods(*other, reason));
     let others: Vec<_> = others.collect();
     let mut why = String::new();
-    // Pods that belong together may have been parted by the room that there is.
-    for destinations in [&others[..], &[]] {
+    // Pods that belong together may have been parted by the room that there is, or sent to a domain of their own.
+    let keeps_company = |pod: &usize| seeks_company(&planner.state.snapshot.classes[planner.comforts[*pod]].wide);
+    let at_home = planner.candidates[host].iter().flat_map(|it| &it.pods).any(keeps_company);
+    let tries = [(&others[..], false), (&[], false), (&[], true)];
+    for (destinations, stay) in tries.into_iter().filter(|(_, stay)| at_home || !stay) {
         let mut trial = Trial::begin(&mut planner.state, &planner.comforts, &hosts);
+        if stay {
+            trial.keep_company_at_home();
+        }
         trial.fill(destinations);
         trial.buy(EFFORT);
         let stranded = explain(trial.state, trial.left.clone()).into_iter().next();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::transit::is_near;
+use super::transit::{is_near, seeks_company};
 use super::worth::share;
 use crate::seat;
 use crate::snapshot::market::Purchase;
@@ -52,6 +52,15 @@ impl<'t, 's> Trial<'t, 's> {
         let mark = state.mark();
         let left = hosts.iter().flat_map(|host| state.vacate(*host)).collect();
         Self { state, left, classes, hosts, mark, housed: Vec::new() }
+    }
+
+    /// Keeps the pods that have an affinity to their fellows in the domains where those still run.
+    pub fn keep_company_at_home(&mut self) {
+        let snapshot = self.state.snapshot;
+        for pod in self.left.iter().filter(|pod| seeks_company(&snapshot.classes[self.classes[**pod]].wide)) {
+            let home = snapshot.pods[*pod].host.map(Place::Host);
+            home.into_iter().for_each(|home| self.state.pledge(self.classes[*pod], home, 1));
+        }
     }
 
     /// Seats one pod for each host and class, without any check.

@@ -54,7 +54,7 @@ impl<'s> Transit<'s> {
         let mut flows = Flows::new();
         for journey in journeys {
             let class = journey.class;
-            if !class.local.iter().all(|role| self.node_admits(after, role, journey.to)) {
+            if !class.local.iter().all(|role| self.node_admits(after, role, journey, journeys)) {
                 return None;
             }
             for (role, topology) in class.wide.iter().zip(after.snapshot.topologies_of(class)) {
@@ -92,13 +92,19 @@ impl<'s> Transit<'s> {
     }
 
     /// What seating has not already made sure of.
-    fn node_admits(&self, after: &State, role: &Role, node: usize) -> bool {
+    fn node_admits(&self, after: &State, role: &Role, journey: &Journey, all: &[Journey]) -> bool {
+        let node = journey.to;
+        // Such a group is evicted at once, and its first successor may then go anywhere.
+        let moves_whole = || {
+            let alongside = all.iter().filter(|it| (it.from, it.to) == (journey.from, node));
+            alongside.filter(|it| it.class.local.contains(role)).count() as u32 >= self.before.total(role.group)
+        };
         let is_host = node < after.snapshot.hosts.len();
         let has_company = || is_host && self.before.nodes[node].load.tally(role.group).members > 0;
         match role.rule {
             // The node that it leaves is empty before it is gone, so the minimum is zero.
             Rule::Spread { max_skew, .. } if role.obeys => after.nodes[node].load.tally(role.group).members <= max_skew,
-            Rule::Together if role.obeys && role.counted => has_company() || self.before.total(role.group) <= 1,
+            Rule::Together if role.obeys && role.counted => has_company() || moves_whole(),
             Rule::Together if role.obeys => has_company() || !is_host,
             _ => true,
         }
@@ -142,6 +148,9 @@ pub(super) fn is_near(state: &State, class: &Class, a: Place, b: Place) -> bool 
 /// Whether affinity, or anti-affinity beyond one node, has a say in where a class goes.
 pub(super) fn is_entangled(snapshot: &Snapshot, class: usize) -> bool {
     let class = &snapshot.classes[class];
-    let seeks = |role: &Role| role.rule == Rule::Together && role.obeys;
-    class.local.iter().chain(&class.wide).any(seeks) || class.wide.iter().any(|role| role.rule == Rule::Apart)
+    seeks_company(&class.local) || seeks_company(&class.wide) || class.wide.iter().any(|it| it.rule == Rule::Apart)
+}
+
+pub(super) fn seeks_company(roles: &[Role]) -> bool {
+    roles.iter().any(|role| role.rule == Rule::Together && role.obeys)
 }

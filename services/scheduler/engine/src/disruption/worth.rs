@@ -100,7 +100,8 @@ pub(super) fn share(need: &[i64], room: &[i64]) -> f64 {
 fn best_offers<'s>(snapshot: &'s Snapshot<'s>, fit: usize) -> Vec<&'s Offer<'s>> {
     let market = &snapshot.market;
     let (mut all, mut weight) = (Vec::new(), None);
-    for (at, (site, kinds)) in market.sites.iter().zip(snapshot.kinds(fit)).enumerate() {
+    for (at, kinds) in snapshot.kinds(fit).iter() {
+        let site = &market.sites[at];
         if site.reservation.is_none() && weight.is_none_or(|weight| weight == market.weight(at)) {
             all.extend(site.offers.iter().filter(|offer| kinds.has(offer.kind)));
             weight = (!all.is_empty()).then(|| market.weight(at));

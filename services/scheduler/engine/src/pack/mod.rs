@@ -17,13 +17,16 @@ mod improve;
 mod prices;
 
 use std::cell::Cell;
+use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use self::build::Style;
 use crate::bits::Bits;
 use crate::random::Random;
 use crate::snapshot::amounts::fits;
+use crate::snapshot::by_site::BySite;
 use crate::snapshot::market::{Offer, Order, Purchase};
 use crate::snapshot::{Class, Snapshot};
 use crate::state::Load;
@@ -100,7 +103,7 @@ struct Packer<'p> {
 struct Item<'p> {
     class: &'p Class,
     need: &'p [i64],
-    kinds: &'p [Bits],
+    kinds: &'p BySite<Bits>,
     sites: &'p Bits,
     /// Its requests at the batch's prices.
     size: f64,
@@ -141,7 +144,10 @@ impl<'p> Packer<'p> {
         let average = 1.0 / lots.iter().map(|lot| f64::from(lot.count)).sum::<f64>();
         let is_useful =
             |room: &[i64]| room.iter().zip(&demand).take(2).all(|(room, all)| *room as f64 >= all * average);
-        let on_sale = (0..sites.len()).filter(|site| sites[*site].reservation.is_none()).flat_map(offers);
+        let mut seen = FxHashSet::default();
+        let distinct =
+            (0..sites.len()).filter(|site| seen.insert((Arc::as_ptr(&sites[*site].offers), &accepted[*site])));
+        let on_sale = distinct.filter(|site| sites[*site].reservation.is_none()).flat_map(offers);
         let mut rows = Vec::new();
         for (_, offer) in on_sale.filter(|(_, offer)| offer.price > LOWEST_PRICE && is_useful(&offer.room)) {
             rows.extend(coverage(&offer.room).map(|share| share / offer.price));

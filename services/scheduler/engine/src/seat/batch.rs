@@ -38,7 +38,7 @@ pub(super) fn batch(state: &mut State, queues: &mut Vec<Queue>, effort: u64) -> 
     let (mut waiting, mut pull) = (Vec::new(), vec![0.0; snapshot.market.sites.len()]);
     until_stuck(queues, |queue| assign(state, queue, &mut pull, &mut waiting));
     for (consignment, site) in &waiting {
-        state.pledge(consignment.class, *site, -(consignment.pods.len() as i32));
+        state.pledge(consignment.class, Place::Site(*site), -(consignment.pods.len() as i32));
     }
     let mut waiting: Vec<_> = waiting.into_iter().map(|(consignment, _)| consignment).collect();
     for tier in tiers(snapshot) {
@@ -85,10 +85,9 @@ pub(super) fn repack(state: &mut State, first: usize, effort: u64) {
                 let lot = *by_site.entry((seat.class, purchase.site)).or_insert_with(|| {
                     let class = &snapshot.classes[seat.class];
                     let pinned: Vec<_> = snapshot.topologies_of(class).collect();
-                    let alike = tier.iter().filter(|site| snapshot.same_domains(&pinned, *site, purchase.site));
-                    let sites: Bits = alike
-                        .filter(|it| state.may_buy_at(*it) && !snapshot.kinds(class.fit)[*it].is_empty())
-                        .collect();
+                    let suitable = snapshot.kinds(class.fit).sites().iter().copied().filter(|site| tier.has(*site));
+                    let alike = suitable.filter(|site| snapshot.same_domains(&pinned, *site, purchase.site));
+                    let sites: Bits = alike.filter(|site| state.may_buy_at(*site)).collect();
                     *by_sites.entry((seat.class, sites.clone())).or_insert_with(|| {
                         lots.push(Lot { class: seat.class, sites, count: 0 });
                         members.push(Vec::new());
@@ -153,7 +152,7 @@ fn assign(state: &mut State, queue: &mut Queue, pull: &mut [f64], waiting: &mut 
             // Between equals, go where other pods are bound for, and may share a node.
             let order = |a: &Cell, b: &Cell| a.price.total_cmp(&b.price).then(pull[b.site].total_cmp(&pull[a.site]));
             if let Some(cell) = allowed.min_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| order(a, b))) {
-                state.pledge(id, cell.site, 1);
+                state.pledge(id, Place::Site(cell.site), 1);
                 cell.pods.extend(queue.pods.pop());
                 continue 'pods;
             }
@@ -178,8 +177,8 @@ fn cells_of(state: &State, class: usize) -> Vec<Cell> {
     }
     let pinned: SmallVec<[usize; 4]> = snapshot.topologies_of(class).collect();
     let order = Order { need: &class.requests, quotas: &state.quotas, waives_min_values: class.waives_min_values };
-    for (site, kinds) in snapshot.kinds(class.fit).iter().enumerate() {
-        let usable = !kinds.is_empty() && state.may_buy_at(site);
+    for (site, kinds) in snapshot.kinds(class.fit).iter() {
+        let usable = state.may_buy_at(site);
         let Some(node) = usable.then(|| market.cheapest(site, order, f64::INFINITY, |kind| kinds.has(kind))).flatten()
         else {
             continue;

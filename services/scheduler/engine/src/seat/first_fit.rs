@@ -45,11 +45,13 @@ pub(super) fn first_fit(state: &mut State, queues: &mut Vec<Queue>, first: usize
 /// spares a search of the catalogue for every pair of a class and a node.
 type Ceilings = FxHashMap<usize, Amounts>;
 
-fn ceiling(state: &State, purchase: &Purchase) -> Amounts {
+/// `fit` is that of one of its pods.
+fn ceiling(state: &State, purchase: &Purchase, fit: usize) -> Amounts {
     let market = &state.snapshot.market;
     let (mut quotas, mut most) = (state.quotas.clone(), state.snapshot.dimensions.zero());
     purchase.draw(&mut quotas, -1);
-    for site in &market.sites[market.pool_of(purchase.site).sites.clone()] {
+    let sites = state.snapshot.kinds(fit).sites().iter().map(|site| &market.sites[*site]);
+    for site in sites.filter(|site| site.pool == market.sites[purchase.site].pool) {
         for offer in site.offers.iter().filter(|offer| market.can_afford(site, offer.kind, &quotas)) {
             most.iter_mut().zip(&offer.room).for_each(|(most, room)| *most = (*most).max(*room));
         }
@@ -83,8 +85,10 @@ fn grow_any(
             state.exchange(node, purchase);
             return Some(node);
         }
-        if let Some(purchase) = own.purchase.as_ref().filter(|it| failure.room && !it.charge.is_empty()) {
-            ceilings.insert(node, ceiling(state, purchase));
+        if let Some(purchase) = own.purchase.as_ref().filter(|it| failure.room && !it.charge.is_empty())
+            && let Some(seat) = own.seats.first()
+        {
+            ceilings.insert(node, ceiling(state, purchase, state.snapshot.classes[seat.class].fit));
         }
         if node == *from && !failure.domain && rigor < Rigor::KnownNodes {
             *from += 1;
@@ -110,7 +114,12 @@ fn grown(state: &State, node: usize, class: &Class, rigor: Rigor, failure: &mut 
     }
     let mut need = own.load.extra(class);
     add(&mut need, &own.load.used, 1);
-    let sites = market.pool_of(current.site).sites.clone();
+    let founder = own.seats.first().map_or(class.fit, |seat| snapshot.classes[seat.class].fit);
+    let [ours, theirs] = [class.fit, founder].map(|fit| snapshot.kinds(fit));
+    let (pool, fewer) =
+        (market.pool_of(current.site), std::cmp::min_by_key(ours.sites(), theirs.sites(), |it| it.len()));
+    let sites =
+        fewer.iter().copied().filter(|it| pool.sites.contains(it) && !ours[*it].is_empty() && !theirs[*it].is_empty());
     let mut sites = sites.filter(|site| fits(&need, &market.sites[*site].most_room)).peekable();
     sites.peek()?;
 
@@ -155,8 +164,8 @@ fn open(state: &State, class: &Class, rigor: Rigor) -> Option<Purchase> {
         return None;
     }
     let order = Order { need: &class.requests, quotas: &state.quotas, waives_min_values: class.waives_min_values };
-    let sites = snapshot.kinds(class.fit).iter().enumerate().filter(|(site, kinds)| {
-        !kinds.is_empty() && state.may_buy_at(*site) && state.wide_objection(Place::Site(*site), class, rigor).is_none()
+    let sites = snapshot.kinds(class.fit).iter().filter(|(site, _)| {
+        state.may_buy_at(*site) && state.wide_objection(Place::Site(*site), class, rigor).is_none()
     });
     let rank = |it: &Purchase| (std::cmp::Reverse(market.weight(it.site)), state.crowding(Place::Site(it.site), class));
     let purchases =

@@ -2,6 +2,7 @@
 
 mod batch;
 mod first_fit;
+mod together;
 mod vacancies;
 
 use std::cmp::{Ordering, Reverse};
@@ -76,6 +77,7 @@ pub(crate) fn seat(state: &mut State, pods: &[usize], effort: u64) -> Vec<usize>
 fn by_batch(state: &mut State, mark: Mark, queues: Vec<Queue>, effort: u64) -> Option<Draft> {
     let (mut tethered, mut queues): (Vec<_>, Vec<_>) =
         queues.into_iter().partition(|it| any_tethered(state.snapshot, it));
+    together::seat_groups(state, &mut tethered, mark.nodes);
     first_fit(state, &mut tethered, mark.nodes, Rigor::AnyOrder);
     if !batch(state, &mut queues, effort) {
         return None;
@@ -154,7 +156,7 @@ fn could_be_bought_for(state: &State, class: usize) -> bool {
     let snapshot = state.snapshot;
     let class = &snapshot.classes[snapshot.bare(class)];
     let order = Order { need: &class.requests, quotas: &state.quotas, waives_min_values: class.waives_min_values };
-    let mut sites = snapshot.kinds(class.fit).iter().enumerate();
+    let mut sites = snapshot.kinds(class.fit).iter();
     sites.any(|(site, kinds)| snapshot.market.cheapest(site, order, f64::INFINITY, |kind| kinds.has(kind)).is_some())
 }
 

@@ -1,13 +1,12 @@
 //! Pods that the rules cannot tell apart are one class.
 
-use std::cmp::Reverse;
-
 use smallvec::SmallVec;
-use tenon_model::{Effect, Operator, PodShape, PodTerm, Requirement, Spread, Weighted, keys};
+use tenon_model::{Brake, Effect, Operator, PodShape, PodTerm, Requirement, Spread, keys};
 
 use super::Basis;
 use super::amounts::Amounts;
 use super::groups::{Group, Members, Membership, Role, Rule};
+use super::limits::{MOST_ORDERED_TERMS, bounded, lightest_first};
 use super::reach::{Reach, Refused};
 use super::volumes::VolumeNeeds;
 use crate::interner::Interner;
@@ -33,6 +32,7 @@ pub(crate) struct FitSpec {
     pub shunned: Vec<usize>,
     /// One DaemonSet of each list must run there.
     pub sought: Vec<Vec<usize>>,
+    pub waives_min_values: bool,
 }
 
 /// What pods have in common before their groups are known.
@@ -44,6 +44,7 @@ pub(super) struct Likeness<'a> {
     pub movable: bool,
     pub terminating: bool,
     pub refused: Option<Refused<'a>>,
+    pub brake: Option<&'a Brake>,
 }
 
 /// One step of relaxation.
@@ -85,8 +86,9 @@ impl<'a> Classes<'a> {
             let shape = shapes[likeness.shape];
             let mut levels = vec![all.hard_rules(basis, shape, &likeness.volumes, likeness.movable)];
             if likeness.movable {
-                if likeness.refused.is_some() {
-                    levels[0].reach = all.narrowed(levels[0].reach, |reach| reach.refused = likeness.refused);
+                if likeness.refused.is_some() || likeness.brake.is_some() {
+                    let held_back = (likeness.refused, likeness.brake);
+                    levels[0].reach = all.narrowed(levels[0].reach, |it| (it.refused, it.brake) = held_back);
                 }
                 all.add_preferences(&mut levels, shape, soft_taints, basis.input.options.ignore_preferences);
                 if let Some(terms) = likeness.refused.map(|it| &it.refusal.elsewhere).filter(|it| !it.is_empty()) {
@@ -118,7 +120,12 @@ impl<'a> Classes<'a> {
         }
         for (likeness, levels) in likenesses.iter().zip(&ladders) {
             let shape = shapes[likeness.shape];
-            let counted = membership.of(shape, likeness.terminating, likeness.volumes.shared.iter().map(|it| it.key));
+            let claims = likeness.volumes.shared.iter().map(|it| it.key).chain(likeness.volumes.tied.iter().copied());
+            let mut counted = membership.of(shape, likeness.terminating, claims);
+            // Pods that must share its node can do so only once it has gone.
+            counted.retain(|it| {
+                !(likeness.terminating && groups[*it].rule == Rule::Together && groups[*it].topology.is_none())
+            });
             let mut requests = basis.dimensions.requests(&shape.requests);
             likeness
                 .volumes
@@ -129,7 +136,7 @@ impl<'a> Classes<'a> {
             let mut relaxed = None;
             for level in levels {
                 let roles = roles(&groups, &counted, level);
-                let fit = all.fits.intern(fit_spec(level.reach, &roles, &daemon_roles));
+                let fit = all.fits.intern(fit_spec(level, &roles, &daemon_roles));
                 let (local, wide) = roles.into_iter().partition(|role| groups[role.group].topology.is_none());
                 let (requests, priority, waives_min_values) =
                     (requests.clone(), shape.priority, level.waives_min_values);
@@ -153,7 +160,7 @@ impl<'a> Classes<'a> {
     /// A pod that stays where it is matters only by what it keeps away and what it has attached.
     fn hard_rules(&mut self, basis: &Basis, shape: &'a PodShape, volumes: &VolumeNeeds<'a>, movable: bool) -> Level {
         let mut obeyed = SmallVec::<[usize; 4]>::new();
-        for term in &shape.anti_affinity {
+        for term in bounded(&shape.anti_affinity) {
             obeyed.push(self.group(Rule::Apart, Members::Matching(std::slice::from_ref(term)), &term.topology_key));
         }
         for claim in &volumes.shared {
@@ -165,16 +172,22 @@ impl<'a> Classes<'a> {
         if movable {
             reach = Reach::of(shape);
             reach.clauses.extend(volumes.clauses());
+            reach.new_nodes_only = volumes.needs_new_node;
             for port in &shape.host_ports {
                 obeyed.push(self.group(Rule::Apart, Members::Clashing(port), keys::HOSTNAME));
             }
-            for term in &shape.affinity {
-                obeyed.push(self.group(Rule::Together, Members::Matching(&shape.affinity), &term.topology_key));
+            let affinity = bounded(&shape.affinity);
+            for term in affinity {
+                obeyed.push(self.group(Rule::Together, Members::Matching(affinity), &term.topology_key));
+            }
+            for claim in &volumes.tied {
+                obeyed.push(self.group(Rule::Together, Members::Mounting(claim), keys::HOSTNAME));
             }
             for claim in volumes.shared.iter().filter(|claim| claim.unbound) {
                 obeyed.push(self.group(Rule::Together, Members::Mounting(claim.key), keys::ZONE));
             }
-            obeyed.extend(shape.spread.iter().filter(|spread| spread.required).map(|it| self.spread(shape, it)));
+            let spreads = bounded(&shape.spread).iter().filter(|spread| spread.required);
+            obeyed.extend(spreads.map(|it| self.spread(shape, it)));
         }
         let obeyed = obeyed.into_iter().map(|group| (group, true)).collect();
         Level { reach: self.reaches.intern(reach), obeyed, waives_min_values: false }
@@ -188,7 +201,7 @@ impl<'a> Classes<'a> {
             levels.push(level.clone());
         }
         if !ignored {
-            for spread in shape.spread.iter().rev().filter(|spread| !spread.required) {
+            for spread in bounded(&shape.spread).iter().rev().filter(|spread| !spread.required) {
                 level.obeyed.push((self.spread(shape, spread), false));
                 levels.push(level.clone());
             }
@@ -209,7 +222,7 @@ impl<'a> Classes<'a> {
             }
         }
         if shape.node_affinity.len() > 1 {
-            for term in shape.node_affinity.iter().rev() {
+            for term in shape.node_affinity.iter().take(MOST_ORDERED_TERMS).rev() {
                 let reach = self.narrowed(level.reach, |reach| reach.clauses.push(vec![term.clone()]));
                 levels.push(Level { reach, ..level.clone() });
             }
@@ -232,7 +245,8 @@ impl<'a> Classes<'a> {
         let mut reach = if spread.honor_node_affinity { Reach::of(shape) } else { Reach::default() };
         reach.tolerations = spread.honor_node_taints.then_some(&shape.tolerations);
         // A node counts only if it has the keys of all the pod's constraints.
-        let others = shape.spread.iter().filter(|other| other.required == spread.required).map(|it| &it.topology_key);
+        let others =
+            bounded(&shape.spread).iter().filter(|other| other.required == spread.required).map(|it| &it.topology_key);
         let others = others.filter(|key| **key != spread.topology_key && *key != keys::HOSTNAME);
         reach.require(others.map(|key| Requirement::new::<&str>(key, Operator::Exists, [])));
         let reach = self.reaches.intern(reach);
@@ -244,12 +258,6 @@ impl<'a> Classes<'a> {
             eligible: by_node.then_some(reach),
         })
     }
-}
-
-fn lightest_first<T>(terms: &[Weighted<T>]) -> impl Iterator<Item = &T> {
-    let mut terms: Vec<_> = terms.iter().collect();
-    terms.sort_by_key(|term| Reverse(term.weight));
-    terms.into_iter().rev().map(|weighted| &weighted.term)
 }
 
 fn roles(groups: &[Group], counted: &[usize], level: &Level) -> Vec<Role> {
@@ -266,8 +274,8 @@ fn roles(groups: &[Group], counted: &[usize], level: &Level) -> Vec<Role> {
     ids.into_iter().map(role).collect()
 }
 
-fn fit_spec(reach: usize, roles: &[Role], daemon_roles: &[Vec<(usize, Role)>]) -> FitSpec {
-    let mut spec = FitSpec { reach, ..FitSpec::default() };
+fn fit_spec(level: &Level, roles: &[Role], daemon_roles: &[Vec<(usize, Role)>]) -> FitSpec {
+    let mut spec = FitSpec { reach: level.reach, waives_min_values: level.waives_min_values, ..FitSpec::default() };
     for role in roles {
         let daemons = daemon_roles[role.group].iter();
         match role.rule {

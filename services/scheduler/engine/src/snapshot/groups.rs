@@ -4,8 +4,9 @@
 //! pods whose ports clash with it, and a shared volume is a group whose first member on a node attaches it.
 
 use rustc_hash::FxHashMap;
-use tenon_model::{Cluster, HostPort, Labels, Operator, PodShape, PodTerm, Selector, matches};
+use tenon_model::{Cluster, HostPort, Operator, PodShape, PodTerm, Selector, matches};
 
+use super::by_site::BySite;
 use super::hosts::Host;
 use super::market::{KindCache, Market};
 use super::reach::Reach;
@@ -106,7 +107,7 @@ impl<'g, 'a> Membership<'g, 'a> {
                     && namespace == shape.namespace
                     && selector.as_deref().is_some_and(|it| !it.is_empty() && matches(it, &shape.labels))
             }
-            Members::Matching(terms) => terms.iter().all(|term| self.term_matches(term, shape)),
+            Members::Matching(terms) => terms.iter().all(|term| self.cluster.term_selects(term, shape)),
             Members::Clashing(port) => shape.host_ports.iter().any(|own| own.clashes_with(port)),
             Members::Mounting(_) => true,
         };
@@ -114,15 +115,6 @@ impl<'g, 'a> Membership<'g, 'a> {
         groups.sort_unstable();
         groups.dedup();
         groups
-    }
-
-    fn term_matches(&self, term: &PodTerm, shape: &PodShape) -> bool {
-        let selected = |selector| match self.cluster.namespaces.get(shape.namespace.as_str()) {
-            Some(namespace) => matches(selector, &namespace.labels),
-            None => matches(selector, &Labels::from([("kubernetes.io/metadata.name".into(), shape.namespace.clone())])),
-        };
-        (term.namespaces.contains(&shape.namespace) || term.namespace_selector.as_deref().is_some_and(selected))
-            && term.selector.as_deref().is_some_and(|selector| matches(selector, &shape.labels))
     }
 }
 
@@ -141,13 +133,13 @@ pub(crate) struct Topology<'a> {
     pub key: &'a str,
     pub domains: usize,
     pub of_host: Vec<Domain>,
-    pub of_site: Vec<Domain>,
+    pub of_site: BySite<Domain>,
     /// The domains in which a node could appear.
     pub possible: Bits,
     /// The domains in which a claim that is not launched yet may come up.
     pub impending: Bits,
     /// By site, the types that count. A site is in a domain if any does.
-    pub kinds: Vec<Bits>,
+    pub kinds: BySite<Bits>,
 }
 
 impl<'a> Topology<'a> {
@@ -168,14 +160,16 @@ impl<'a> Topology<'a> {
             });
         }
         let impending = possible.clone();
-        let kinds: Vec<_> = market.sites.iter().map(|site| market.kinds_within(site, eligible, cache)).collect();
-        for (site, kinds) in market.sites.iter().zip(&kinds) {
-            let domain = market.label(site, key).flatten().filter(|_| !kinds.is_empty()).map(|it| names.intern(it));
+        let kinds = BySite::new(market.pools.iter().flat_map(|it| market.within(it, eligible, cache)), Bits::default());
+        for (at, kinds) in kinds.iter() {
+            let site = &market.sites[at];
+            let domain = market.label(site, key).flatten().map(|it| names.intern(it));
             if let Some(domain) = domain.filter(|_| site.offers.iter().any(|offer| kinds.has(offer.kind))) {
                 possible.insert(domain);
             }
-            of_site.push(domain.map_or(Domain::Outside, |domain| Domain::In(domain as u32)));
+            of_site.extend(domain.map(|domain| (at, Domain::In(domain as u32))));
         }
+        let of_site = BySite::new(of_site, Domain::Outside);
         Self { key, domains: names.len(), of_host, of_site, possible, impending, kinds }
     }
 }

@@ -2,17 +2,22 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
-use tenon_model::{Cluster, Effect, Labels, Node, NodeClaim, Resources, Taint, keys};
+use tenon_model::conditions::INITIALIZED;
+use tenon_model::{Cluster, Effect, Labels, Node, NodeClaim, Resources, Taint, duration, keys};
 
 use super::Basis;
 use super::amounts::{Amounts, add};
 use super::labels::{EVENTUAL, UNNAMED, canonical, combinations, values_of};
-use super::pools::MOST_COMBINATIONS;
+use super::limits::MOST_COMBINATIONS;
 use super::reach::Reach;
 use crate::interner::Interner;
+
+/// How long after its initialisation a node may still be waiting for the pods that it was bought for.
+const BINDING_TIME: Duration = Duration::from_secs(120);
 
 /// A Node, a NodeClaim, or the two tied together.
 #[derive(Debug, Clone, Copy)]
@@ -56,7 +61,7 @@ impl<'a> Machine<'a> {
     /// Those that it will have once it has booted.
     fn taints(&self) -> Vec<Taint> {
         let mut taints = self.node.map_or_else(Vec::new, |node| node.taints.clone());
-        taints.retain(|taint| taint.key != keys::SAVED_TAINT);
+        taints.retain(|taint| ![keys::SAVED_TAINT, keys::STEERING_HOLD].contains(&taint.key.as_str()));
         if let Some(claim) = self.booting() {
             taints.retain(|taint| !claim.is_boot_taint(taint));
             if !self.node.is_some_and(Node::is_registered) {
@@ -79,6 +84,8 @@ pub(crate) struct Host<'a> {
     pub machine: Machine<'a>,
     pub taints: Vec<Taint>,
     pub outlook: Arc<Outlook<'a>>,
+    /// It is booting, or its first pods may not have been bound yet.
+    pub is_new: bool,
 }
 
 /// What is certain about a machine.
@@ -108,13 +115,16 @@ impl<'a> Host<'a> {
                 }
                 _ => Arc::new(observe(basis, machine)),
             };
-            Self { machine: *machine, taints, outlook }
+            let initialized = machine.claim.map(|claim| claim.status.conditions.true_since(INITIALIZED));
+            let is_recent = |since| basis.input.now < duration::after(since, BINDING_TIME);
+            Self { machine: *machine, taints, outlook, is_new: initialized.is_some_and(|it| it.is_none_or(is_recent)) }
         };
         machines.iter().map(host).collect()
     }
 
     pub fn is_within(&self, reach: &Reach) -> bool {
         self.tolerated_by(reach)
+            && (self.is_new || !reach.new_nodes_only)
             && !self.has_refused(reach)
             && self.outlook.looks.iter().all(|labels| reach.selects(self.machine.name(), labels))
     }
@@ -161,6 +171,9 @@ fn observe<'a>(basis: &Basis<'a>, machine: &Machine<'a>) -> Outlook<'a> {
         }
         labels = Cow::Owned(all);
         let promised = if claim.is_launched() { &claim.status.allocatable } else { &claim.requests };
+        let kind = catalog.zip(labels.get(keys::INSTANCE_TYPE)).filter(|_| claim.is_launched());
+        let kind = kind.and_then(|(catalog, name)| catalog.instance_types.iter().find(|kind| kind.name == *name));
+        let promised = kind.map_or(Cow::Borrowed(promised), |kind| basis.seen_room.of(claim.pool(), kind, promised));
         for (name, amount) in promised.iter() {
             if allocatable.get(name) == 0 {
                 allocatable.to_mut().set(name, amount);
@@ -188,7 +201,7 @@ fn foresee<'a>(basis: &Basis<'a>, claim: &'a NodeClaim) -> Option<Outlook<'a>> {
     let (mut looks, mut overheads) = (Interner::default(), Vec::new());
     for kind in catalog.instance_types.iter().filter(|kind| names.iter().all(|rule| rule.allows(Some(&kind.name)))) {
         let limits = basis.seen_limits.of(&kind.name, Some(&kind.attach_limits));
-        let allocatable = basis.dimensions.room(&kind.allocatable, &limits);
+        let allocatable = basis.dimensions.room(&basis.seen_room.of(claim.pool(), kind, &kind.allocatable), &limits);
         for offering in kind.offerings.iter().filter(|it| kind.can_meet(it, &rules, |key| !promised.contains_key(key)))
         {
             let id = offering.reservation.as_ref().map(|reservation| reservation.id.as_str());

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tenon_model::{Catalog, InstanceType, NodeTerm, Offering, Operator, PodShape, Requirement, keys};
 
+use super::limits::{bounded, lightest_first};
+
 /// The name and hostname of a node that has not joined. It is no valid label value, so no selector names it.
 pub(crate) const UNNAMED: &str = "(new node)";
 
@@ -17,17 +19,24 @@ pub(crate) struct Vocabulary<'a> {
     /// Each key, with the values that would meet some pod's requirement on it.
     pub wanted: BTreeMap<&'a str, BTreeSet<String>>,
     pub topology_keys: BTreeSet<&'a str>,
+    /// The pods that ask for any label, each with what its volumes ask.
+    pub askers: Vec<(&'a PodShape, Vec<&'a [NodeTerm]>)>,
 }
 
 impl<'a> Vocabulary<'a> {
-    pub fn add_shape(&mut self, shape: &'a PodShape) {
+    pub fn add_shape(&mut self, shape: &'a PodShape, volumes: &[&'a [NodeTerm]]) {
+        let terms = shape.node_affinity.len() + shape.preferred_node_affinity.len() + volumes.len();
+        self.askers.extend((terms + shape.node_selector.len() > 0).then(|| (shape, volumes.to_vec())));
+        self.add_terms(volumes.iter().copied().flatten());
         for (key, value) in &shape.node_selector {
             self.wanted.entry(key).or_default().insert(value.clone());
         }
         self.add_terms(shape.node_affinity.iter().chain(shape.preferred_node_affinity.iter().map(|it| &it.term)));
-        let preferred = shape.preferred_affinity.iter().chain(&shape.preferred_anti_affinity).map(|it| &it.term);
-        let terms = shape.affinity.iter().chain(&shape.anti_affinity).chain(preferred).map(|term| &term.topology_key);
-        terms.chain(shape.spread.iter().map(|spread| &spread.topology_key)).for_each(|key| self.add_topology_key(key));
+        let preferred = [&shape.preferred_affinity, &shape.preferred_anti_affinity].map(|it| lightest_first(it));
+        let terms = bounded(&shape.affinity).iter().chain(bounded(&shape.anti_affinity));
+        let spread_keys = bounded(&shape.spread).iter().map(|spread| &spread.topology_key);
+        let term_keys = terms.chain(preferred.into_iter().flatten()).map(|term| &term.topology_key);
+        term_keys.chain(spread_keys).for_each(|key| self.add_topology_key(key));
     }
 
     pub fn add_topology_key(&mut self, key: &'a str) {
@@ -41,24 +50,10 @@ impl<'a> Vocabulary<'a> {
             self.wanted.entry(&requirement.key).or_default().extend(examples(requirement));
         }
     }
-
-    /// The values worth trying for a label that a pool leaves to Tenon. `None` leaves the label off.
-    pub fn choices(&self, key: &str, requirements: &[&Requirement]) -> Vec<Option<String>> {
-        let own = requirements.iter().flat_map(|requirement| examples(requirement));
-        let wanted = self.wanted.get(key);
-        let fresh = (0..=requirements.iter().map(|it| it.values.len()).sum()).map(|n: usize| format!("any-{n}"));
-        let allowed = |value: &Option<String>| requirements.iter().all(|it| it.allows(value.as_deref()));
-        let mut seen = BTreeSet::new();
-        // A value that no pod names comes first, so that indifferent pods do not end up on a tenant's nodes.
-        let neutral = std::iter::once(None).chain(fresh.map(Some)).find(allowed);
-        let named = own.chain(wanted.into_iter().flatten().cloned()).map(Some).filter(allowed);
-        let choices = neutral.into_iter().chain(named).filter(|value| seen.insert(value.clone()));
-        choices.take(if wanted.is_some() { usize::MAX } else { 1 }).collect()
-    }
 }
 
 /// Values that meet a requirement.
-fn examples(requirement: &Requirement) -> Vec<String> {
+pub(super) fn examples(requirement: &Requirement) -> Vec<String> {
     let step = match requirement.operator {
         Operator::In => return requirement.values.clone(),
         Operator::Exists => return vec!["any".to_owned()],

@@ -4,14 +4,17 @@
 //! the pool, zone, capacity type, labels that the pool leaves open, and any label that is a topology key. So a site
 //! lies in exactly one domain of each topology, and what a pod accepts at a site is a bitset of types.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tenon_model::{Catalog, NodePool, Offering, Requirement};
+use tenon_model::{Catalog, Labels, NodePool, ObservedTaints, Offering, Requirement};
 
 use super::amounts::{Amounts, fits};
 use super::labels::{UNNAMED, canonical};
+use super::open_labels::{Chosen, VariantIndex};
 use super::reach::Reach;
 use crate::bits::Bits;
 
@@ -34,7 +37,13 @@ pub(crate) struct Market<'a> {
 pub(crate) struct Pool<'a> {
     pub source: &'a NodePool,
     pub catalog: &'a Catalog,
-    pub sites: std::ops::Range<usize>,
+    /// Those of each variant in turn.
+    pub sites: Range<usize>,
+    pub sites_per_variant: usize,
+    pub variants: VariantIndex<'a>,
+    /// The labels that all of its nodes have.
+    pub fixed: Labels,
+    pub undeclared_taints: Option<&'a ObservedTaints>,
     /// The labels that its sites settle and the provider sets.
     pub site_keys: Vec<&'a str>,
     pub limits: Vec<Limit<'a>>,
@@ -65,15 +74,13 @@ pub(crate) struct Site<'a> {
     /// For each of the pool's `site_keys`.
     pub values: Vec<Option<&'a str>>,
     /// The values that Tenon picks for labels that the pool leaves open.
-    pub chosen: BTreeMap<&'a str, Option<String>>,
-    /// The labels that all of the pool's nodes have.
-    pub fixed: BTreeMap<String, String>,
+    pub chosen: Arc<Chosen<'a>>,
     /// The quota of the reservation that it draws on.
     pub reservation: Option<usize>,
-    /// What can be launched now, the cheapest first.
-    pub offers: Vec<Offer<'a>>,
+    /// What can be launched now, the cheapest first. Variants that run the same DaemonSets share the list.
+    pub offers: Arc<Vec<Offer<'a>>>,
     /// What is sold out or closed, or too small for its DaemonSets.
-    pub withheld: Vec<Offer<'a>>,
+    pub withheld: Arc<Vec<Offer<'a>>>,
     /// The types of both lists.
     pub kinds: Bits,
     /// For each DaemonSet, the types on which it runs.
@@ -143,7 +150,7 @@ impl<'a> Market<'a> {
     pub fn label<'s>(&'s self, site: &'s Site, key: &str) -> Option<Option<&'s str>> {
         let pool = &self.pools[site.pool];
         let stable = canonical(pool.catalog, key);
-        let fixed = site.fixed.get(key).or_else(|| site.fixed.get(stable)).map(|value| Some(value.as_str()));
+        let fixed = pool.fixed.get(key).or_else(|| pool.fixed.get(stable)).map(|value| Some(value.as_str()));
         let provided = || pool.site_keys.iter().position(|own| *own == stable).map(|index| site.values[index]);
         fixed.or_else(provided).or_else(|| site.chosen.get(stable).map(Option::as_deref))
     }
@@ -151,7 +158,9 @@ impl<'a> Market<'a> {
     /// The types at a site whose nodes are within `reach`.
     pub fn kinds_within(&self, site: &Site, reach: &Reach, cache: &mut KindCache) -> Bits {
         let pool = &self.pools[site.pool];
-        if pool.source.spec.taints.iter().any(|taint| reach.is_barred_by(taint))
+        let undeclared = pool.undeclared_taints.iter().flat_map(|it| &it.taints);
+        if pool.source.spec.taints.iter().chain(undeclared).any(|taint| reach.is_barred_by(taint))
+            || reach.brake_in(&pool.source.name).is_some()
             || reach.refusal_in(&pool.source.name).is_some()
         {
             return Bits::default();
@@ -174,6 +183,25 @@ impl<'a> Market<'a> {
             kinds = any;
         }
         kinds
+    }
+
+    /// The sites of a pool that have types within `reach`, in order and with those types.
+    pub fn within(&self, pool: &Pool, reach: &Reach, cache: &mut KindCache) -> Vec<(usize, Bits)> {
+        let sites = pool.sites_for(reach).map(|at| (at, self.kinds_within(&self.sites[at], reach, cache)));
+        sites.filter(|(_, kinds)| !kinds.is_empty()).collect()
+    }
+
+    /// A pool's `minValues` for a label such as the zone that some of its sites fall short of, and how many they have.
+    pub fn too_few_places<'p>(
+        &self,
+        pool: &'p Pool,
+        sites: impl Iterator<Item = usize> + Clone,
+    ) -> Option<(&'p MinValues<'p>, usize)> {
+        pool.min_values.iter().find_map(|rule| {
+            let at = pool.site_keys.iter().position(|key| *key == rule.key)?;
+            let values: BTreeSet<_> = sites.clone().filter_map(|site| self.sites[site].values[at]).collect();
+            (values.len() < rule.least).then_some((rule, values.len()))
+        })
     }
 
     pub fn can_afford(&self, site: &Site, kind: usize, quotas: &[i64]) -> bool {
@@ -203,6 +231,21 @@ impl<'a> Market<'a> {
 }
 
 impl Pool<'_> {
+    /// Its sites, less some that are out of `reach`.
+    pub fn sites_for(&self, reach: &Reach) -> impl Iterator<Item = usize> {
+        self.variants.within(reach).into_iter().flat_map(|variant| self.sites_of(variant))
+    }
+
+    /// The sites with the same chosen labels as one.
+    pub fn sites_beside(&self, site: usize) -> Range<usize> {
+        self.sites_of((site - self.sites.start) / self.sites_per_variant)
+    }
+
+    fn sites_of(&self, variant: usize) -> Range<usize> {
+        let start = self.sites.start + variant * self.sites_per_variant;
+        start..start + self.sites_per_variant
+    }
+
     fn kinds_meeting(&self, requirement: &Requirement) -> Bits {
         let key = canonical(self.catalog, &requirement.key);
         let kinds = self.catalog.instance_types.iter().enumerate();

@@ -2,13 +2,17 @@
 //! [`State`](crate::state::State).
 
 pub(crate) mod amounts;
+pub(crate) mod by_site;
 mod classes;
 pub(crate) mod groups;
 mod hosts;
 pub(crate) mod labels;
+mod limits;
 pub(crate) mod market;
+mod open_labels;
 mod pools;
 pub(crate) mod reach;
+mod room;
 mod volumes;
 
 use std::collections::BTreeSet;
@@ -18,6 +22,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_model::{CPU, MEMORY, PODS, Pod, PodShape, keys};
 
 use self::amounts::{Amounts, Dimensions};
+use self::by_site::BySite;
 pub(crate) use self::classes::Class;
 use self::classes::{Classes, FitSpec, Likeness};
 use self::groups::{Group, Topology};
@@ -25,6 +30,7 @@ pub(crate) use self::hosts::{Host, Machine};
 use self::labels::Vocabulary;
 use self::market::{KindCache, Market};
 use self::reach::{Reach, Refused};
+use self::room::SeenRoom;
 use self::volumes::{SeenLimits, Volumes};
 use crate::Input;
 use crate::bits::Bits;
@@ -52,7 +58,7 @@ pub(crate) struct Snapshot<'a> {
     pub fits: Vec<FitSpec>,
     // Worked out on first use, since most pods of a large cluster are never moved.
     hosts_by_reach: Vec<OnceLock<Bits>>,
-    kinds_by_fit: Vec<OnceLock<Vec<Bits>>>,
+    kinds_by_fit: Vec<OnceLock<BySite<Bits>>>,
 }
 
 pub(crate) struct MovablePod<'a> {
@@ -72,6 +78,7 @@ struct Basis<'a> {
     dimensions: Dimensions<'a>,
     daemons: Vec<Daemon<'a>>,
     seen_limits: SeenLimits<'a>,
+    seen_room: SeenRoom<'a>,
 }
 
 struct Daemon<'a> {
@@ -99,7 +106,7 @@ impl<'a> Snapshot<'a> {
         let named = machines.iter().enumerate().filter(|(_, machine)| machine.node.is_some());
         let host_by_name: FxHashMap<_, _> = named.map(|(index, machine)| (machine.name(), index)).collect();
         let mut census = Census::new(input, &machines, &host_by_name, is_movable);
-        let basis = Basis::new(input, &census);
+        let basis = Basis::new(input, &census, &machines);
 
         let hosts = Host::all(&basis, &machines);
         let staying = hosts.iter().filter(|host| !host.machine.is_leaving());
@@ -150,18 +157,24 @@ impl<'a> Snapshot<'a> {
     }
 
     /// By site, the types whose labels, taints and DaemonSets suit a fit.
-    pub fn kinds(&self, fit: usize) -> &[Bits] {
+    pub fn kinds(&self, fit: usize) -> &BySite<Bits> {
         self.kinds_by_fit[fit].get_or_init(|| {
-            let (spec, mut cache) = (&self.fits[fit], KindCache::default());
-            let at = |site: &market::Site| {
-                let mut kinds = self.market.kinds_within(site, &self.reaches[spec.reach], &mut cache);
-                spec.shunned.iter().for_each(|daemon| kinds.subtract(&site.daemons[*daemon]));
-                for daemons in &spec.sought {
-                    kinds.intersect(&daemons.iter().flat_map(|daemon| site.daemons[*daemon].iter()).collect());
+            let (market, spec, mut cache) = (&self.market, &self.fits[fit], KindCache::default());
+            let of_pool = |pool| {
+                let mut sites = market.within(pool, &self.reaches[spec.reach], &mut cache);
+                if !spec.waives_min_values && market.too_few_places(pool, sites.iter().map(|it| it.0)).is_some() {
+                    sites.clear();
                 }
-                kinds
+                for (at, kinds) in &mut sites {
+                    let running = &market.sites[*at].daemons;
+                    spec.shunned.iter().for_each(|daemon| kinds.subtract(&running[*daemon]));
+                    for daemons in &spec.sought {
+                        kinds.intersect(&daemons.iter().flat_map(|daemon| running[*daemon].iter()).collect());
+                    }
+                }
+                sites
             };
-            self.market.sites.iter().map(at).collect()
+            BySite::new(market.pools.iter().flat_map(of_pool).filter(|(_, it)| !it.is_empty()), Bits::default())
         })
     }
 
@@ -224,8 +237,10 @@ impl<'a> Census<'a> {
             let terminating = pod.deleted.is_some() && !movable;
             let refusal = cluster.refusal_of(pod).filter(|_| movable);
             let refused = refusal.map(|refusal| Refused { refusal, pools: refusal.pools_closed_to(pod) });
-            let class = census.likenesses.intern(Likeness { shape, volumes, movable, terminating, refused });
+            let brake = cluster.brake_on(pod, input.now).filter(|_| movable);
+            let class = census.likenesses.intern(Likeness { shape, volumes, movable, terminating, refused, brake });
             if movable {
+                obstacle = obstacle.or_else(|| limits::excess(&pod.shape));
                 if pod.shape.resource_claims {
                     obstacle = Some("it has dynamic resource (DRA) claims, which are not supported".to_owned());
                 }
@@ -243,22 +258,23 @@ impl<'a> Census<'a> {
 }
 
 impl<'a> Basis<'a> {
-    fn new(input: Input<'a>, census: &Census<'a>) -> Self {
+    fn new(input: Input<'a>, census: &Census<'a>, machines: &[Machine<'a>]) -> Self {
         let cluster = input.cluster;
         let (mut vocabulary, mut resources, mut drivers) = (Vocabulary::default(), BTreeSet::new(), BTreeSet::new());
         for likeness in census.likenesses.iter() {
             let shape = census.shapes[likeness.shape];
             if !likeness.movable {
-                shape.anti_affinity.iter().for_each(|term| vocabulary.add_topology_key(&term.topology_key));
+                limits::bounded(&shape.anti_affinity)
+                    .iter()
+                    .for_each(|it| vocabulary.add_topology_key(&it.topology_key));
                 continue;
             }
-            vocabulary.add_shape(shape);
+            vocabulary.add_shape(shape, &likeness.volumes.topology);
             vocabulary.add_terms(likeness.refused.into_iter().flat_map(|it| &it.refusal.elsewhere));
-            vocabulary.add_terms(likeness.volumes.topology.iter().copied().flatten());
             if likeness.volumes.shared.iter().any(|claim| claim.unbound) {
                 vocabulary.add_topology_key(keys::ZONE);
             }
-            resources.extend(shape.requests.iter().map(|(name, _)| name));
+            resources.extend(shape.requests.iter().take(limits::MOST_RULES).map(|(name, _)| name));
             drivers.extend(likeness.volumes.drivers.iter().copied());
         }
         // Admission may change what a DaemonSet's pods ask for, so a live pod is a better guide than the template.
@@ -266,7 +282,7 @@ impl<'a> Basis<'a> {
         let sets: Vec<_> =
             sets.map(|(set, (_, live))| (&*set.shape, &live.map_or(&set.shape, |it| &it.shape).requests)).collect();
         for (shape, requests) in &sets {
-            vocabulary.add_shape(shape);
+            vocabulary.add_shape(shape, &[]);
             resources.extend(requests.iter().map(|(name, _)| name));
         }
         let reported = cluster.csi_nodes.values().chain(cluster.learnt_limits.values()).map(|it| &it.limits);
@@ -280,6 +296,7 @@ impl<'a> Basis<'a> {
         let daemon =
             |(shape, requests)| Daemon { shape, reach: Reach::of(shape), requests: dimensions.requests(requests) };
         let daemons = sets.into_iter().map(daemon).collect();
-        Self { input, vocabulary, dimensions, daemons, seen_limits: SeenLimits::new(cluster) }
+        let (seen_limits, seen_room) = (SeenLimits::new(cluster), SeenRoom::new(input, machines));
+        Self { input, vocabulary, dimensions, daemons, seen_limits, seen_room }
     }
 }

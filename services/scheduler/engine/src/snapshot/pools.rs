@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
@@ -11,12 +12,11 @@ use tenon_model::{Catalog, Conditions, NODES, NodePool, Offering, Operator, Requ
 use super::Basis;
 use super::amounts::{PLENTY, add};
 use super::labels::{EVENTUAL, canonical, combinations, values_of};
+use super::limits::MOST_COMBINATIONS;
 use super::market::{KindCache, Limit, Market, MinValues, Offer, Pool, Site};
+use super::open_labels::{VariantIndex, variants};
 use crate::Input;
 use crate::interner::Interner;
-
-/// How many combinations of values are tried for the labels that one pool, or one type, leaves open.
-pub(super) const MOST_COMBINATIONS: usize = 2048;
 
 impl<'a> Market<'a> {
     /// `promised` names a reservation once for each claim that is about to draw on it.
@@ -47,7 +47,7 @@ impl<'a> Market<'a> {
             rules.entry(canonical(catalog, &requirement.key)).or_default().push(requirement);
         }
         let fixed = fixed_labels(source);
-        let (mut open_keys, mut choices, mut filters) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut open, mut filters) = (Vec::new(), Vec::new());
         let mut possible = true;
         for (key, rules) in &rules {
             if let Some(value) = fixed.get(*key) {
@@ -55,8 +55,7 @@ impl<'a> Market<'a> {
             } else if provided.contains(key) {
                 filters.extend(rules.iter().map(|rule| Requirement { key: (*key).to_owned(), ..(*rule).clone() }));
             } else {
-                open_keys.push(*key);
-                choices.push(basis.vocabulary.choices(key, rules));
+                open.push((*key, &rules[..]));
             }
         }
         // A template label must agree with the machine's own, where it has one.
@@ -64,13 +63,19 @@ impl<'a> Market<'a> {
         filters.extend(implied.map(|(key, value)| Requirement::new(key, Operator::In, [value])));
 
         let room = |kind: &tenon_model::InstanceType| {
-            basis.dimensions.room(&kind.allocatable, &basis.seen_limits.of(&kind.name, Some(&kind.attach_limits)))
+            let allocatable = basis.seen_room.of(Some(&source.name), kind, &kind.allocatable);
+            basis.dimensions.room(&allocatable, &basis.seen_limits.of(&kind.name, Some(&kind.attach_limits)))
         };
         let limits = self.limits(basis.input, source, catalog);
+        let variants = variants(&basis.vocabulary, &open, basis.input.cluster.pools.len());
         self.pools.push(Pool {
             source,
             catalog,
             sites: self.sites.len()..self.sites.len(),
+            sites_per_variant: 0,
+            variants: VariantIndex::new(&variants),
+            fixed: fixed.clone(),
+            undeclared_taints: basis.input.cluster.undeclared_taints(source, basis.input.now),
             site_keys,
             limits,
             min_values: rules.iter().filter_map(|(key, rules)| min_values(catalog, key, rules, &provided)).collect(),
@@ -80,17 +85,17 @@ impl<'a> Market<'a> {
             return;
         }
         let bare = self.bare_sites(basis.input, &filters, &fixed, reservations);
-        let mut cache = KindCache::default();
-        for values in combinations(&choices, MOST_COMBINATIONS) {
-            for site in &bare {
-                let chosen = open_keys.iter().copied().zip(values.iter().cloned()).collect();
-                let mut site = Site { chosen, fixed: fixed.clone(), ..site.clone() };
-                self.make_room_for_daemons(basis, &mut site, &mut cache);
-                self.sites.push(site);
+        let (mut cache, mut known) = (KindCache::default(), FxHashMap::default());
+        for chosen in variants.into_iter().map(Arc::new) {
+            for (at, site) in bare.iter().enumerate() {
+                let mut site = Site { chosen: chosen.clone(), ..site.clone() };
+                site.daemons = basis.daemons.iter().map(|it| self.kinds_within(&site, &it.reach, &mut cache)).collect();
+                let alike = known.entry((at, site.daemons.clone())).or_insert_with(|| net_of_daemons(basis, site));
+                self.sites.push(Site { chosen: chosen.clone(), ..alike.clone() });
             }
         }
         let last = self.pools.len() - 1;
-        self.pools[last].sites.end = self.sites.len();
+        (self.pools[last].sites.end, self.pools[last].sites_per_variant) = (self.sites.len(), bare.len());
     }
 
     fn limits(&mut self, input: Input, pool: &'a NodePool, catalog: &Catalog) -> Vec<Limit<'a>> {
@@ -145,28 +150,29 @@ impl<'a> Market<'a> {
                     }
                     let site = &mut sites[at];
                     let offer = Offer { kind, price: source.price, room: pool.allocatable[kind].clone(), source };
-                    if open { &mut site.offers } else { &mut site.withheld }.push(offer);
+                    Arc::make_mut(if open { &mut site.offers } else { &mut site.withheld }).push(offer);
                     site.kinds.insert(kind);
                 }
             }
         }
-        sites.iter_mut().for_each(|site| site.offers.sort_by(|a, b| a.price.total_cmp(&b.price)));
+        sites.iter_mut().for_each(|site| Arc::make_mut(&mut site.offers).sort_by(|a, b| a.price.total_cmp(&b.price)));
         sites
     }
+}
 
-    fn make_room_for_daemons(&self, basis: &Basis, site: &mut Site, cache: &mut KindCache) {
-        site.daemons = basis.daemons.iter().map(|daemon| self.kinds_within(site, &daemon.reach, cache)).collect();
-        for offer in site.offers.iter_mut().chain(&mut site.withheld) {
-            for (daemon, _) in basis.daemons.iter().zip(&site.daemons).filter(|(_, kinds)| kinds.has(offer.kind)) {
-                add(&mut offer.room, &daemon.requests, -1);
-            }
-        }
-        site.withheld.extend(site.offers.extract_if(.., |offer| offer.room.iter().any(|room| *room < 0)));
-        site.most_room = basis.dimensions.zero();
-        for offer in &site.offers {
-            site.most_room.iter_mut().zip(&offer.room).for_each(|(most, room)| *most = (*most).max(*room));
+fn net_of_daemons<'a>(basis: &Basis, mut site: Site<'a>) -> Site<'a> {
+    let (offers, withheld) = (Arc::make_mut(&mut site.offers), Arc::make_mut(&mut site.withheld));
+    for offer in offers.iter_mut().chain(withheld.iter_mut()) {
+        for (daemon, _) in basis.daemons.iter().zip(&site.daemons).filter(|(_, kinds)| kinds.has(offer.kind)) {
+            add(&mut offer.room, &daemon.requests, -1);
         }
     }
+    withheld.extend(offers.extract_if(.., |offer| offer.room.iter().any(|room| *room < 0)));
+    site.most_room = basis.dimensions.zero();
+    for offer in offers {
+        site.most_room.iter_mut().zip(&offer.room).for_each(|(most, room)| *most = (*most).max(*room));
+    }
+    site
 }
 
 fn is_for_sale(offering: &Offering) -> bool {

@@ -1,6 +1,6 @@
 //! The rules that depend on a node alone: its labels, name and taints.
 
-use tenon_model::{Effect, Key, Labels, NodeTerm, Operator, PodShape, Refusal, Requirement, Taint, Toleration};
+use tenon_model::{Brake, Effect, Key, Labels, NodeTerm, Operator, PodShape, Refusal, Requirement, Taint, Toleration};
 
 /// Which nodes a pod accepts, whatever runs on them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -10,7 +10,10 @@ pub(crate) struct Reach<'a> {
     /// `None` disregards taints.
     pub tolerations: Option<&'a [Toleration]>,
     pub avoids_soft_taints: bool,
+    /// Only a new node may bring a volume for it.
+    pub new_nodes_only: bool,
     pub refused: Option<Refused<'a>>,
+    pub brake: Option<&'a Brake>,
 }
 
 /// Where kube-scheduler will not put a pod, for reasons of its own.
@@ -46,6 +49,11 @@ impl<'a> Reach<'a> {
     /// The refusal that closes a pool to it.
     pub fn refusal_in(&self, pool: &str) -> Option<&'a Refusal> {
         self.refused.filter(|it| it.pools.iter().any(|closed| **closed == *pool)).map(|it| it.refusal)
+    }
+
+    /// The brake that keeps a pool from buying for it.
+    pub fn brake_in(&self, pool: &str) -> Option<&'a Brake> {
+        self.brake.filter(|brake| brake.pools.iter().any(|braked| **braked == *pool))
     }
 
     pub fn selects(&self, name: &str, labels: &Labels) -> bool {

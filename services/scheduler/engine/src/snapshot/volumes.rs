@@ -1,7 +1,7 @@
 //! What a pod's volumes ask of its node.
 
 use rustc_hash::FxHashMap;
-use tenon_model::{AttachLimits, Cluster, NodeTerm, Operator, Pod, Requirement, VolumeClaim, keys};
+use tenon_model::{AttachLimits, Cluster, NodeTerm, Operator, Pod, Requirement, VolumeClaim, VolumeSource, keys};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct VolumeNeeds<'a> {
@@ -12,6 +12,9 @@ pub(crate) struct VolumeNeeds<'a> {
     /// The driver of each volume.
     pub drivers: Vec<&'a str>,
     pub shared: Vec<SharedClaim<'a>>,
+    /// The claims that attach to one node, and that other pods of its node mount too.
+    pub tied: Vec<&'a str>,
+    pub needs_new_node: bool,
 }
 
 /// A claim that several pods mount. It attaches to a node once.
@@ -68,7 +71,8 @@ impl<'a> Volumes<'a> {
     }
 
     fn add(&self, pod: &Pod, claim: &'a VolumeClaim, needs: &mut VolumeNeeds<'a>) -> Result<(), String> {
-        let (terms, driver) = self.source(claim)?;
+        let VolumeSource { terms, driver, needs_new_node } = self.cluster.volume_source(pod, claim)?;
+        needs.needs_new_node |= needs_new_node;
         if !terms.is_empty() && !needs.topology.contains(&terms) {
             needs.topology.push(terms);
         }
@@ -81,6 +85,10 @@ impl<'a> Volumes<'a> {
         if let Some(driver) = driver.filter(|_| users.len() > 1 && !claim.single_pod) {
             needs.shared.push(SharedClaim { key: &claim.key, driver, unbound: claim.volume.is_none() });
         }
+        let mut bound = users.iter().filter_map(|user| user.node_name.as_ref());
+        if !claim.many_nodes && bound.clone().count() > 1 && bound.all(|node| Some(node) == pod.node_name.as_ref()) {
+            needs.tied.push(&claim.key);
+        }
         match users.first() {
             _ if claim.deleting => Err("is being deleted".to_owned()),
             _ if claim.lost => Err("has lost its volume".to_owned()),
@@ -88,26 +96,6 @@ impl<'a> Volumes<'a> {
                 Err(format!("is ReadWriteOncePod and pod {} uses it", first.key))
             }
             _ => Ok(()),
-        }
-    }
-
-    /// Where a claim's volume is or can be made, and its driver.
-    fn source(&self, claim: &VolumeClaim) -> Result<(&'a [NodeTerm], Option<&'a str>), String> {
-        if let Some(name) = &claim.volume {
-            let volume = self.cluster.volumes.get(name);
-            let volume = volume.ok_or_else(|| format!("is bound to volume {name}, which does not exist"))?;
-            return Ok((&volume.node_affinity, volume.driver.as_deref()));
-        }
-        let name = claim.storage_class.as_ref().ok_or("is unbound and has no storage class")?;
-        match self.cluster.storage_classes.get(name) {
-            None => Err(format!("names storage class {name}, which does not exist")),
-            Some(class) if !class.wait_for_first_consumer => {
-                Err(format!("is not bound yet, and storage class {name} binds without waiting for a node"))
-            }
-            Some(class) if class.driver == "kubernetes.io/no-provisioner" => {
-                Err(format!("is unbound, and storage class {name} cannot create volumes"))
-            }
-            Some(class) => Ok((&class.allowed_topologies, Some(&class.driver))),
         }
     }
 }

@@ -79,8 +79,8 @@ pub(crate) enum Change {
     Close(usize),
     Seat(usize, Seat),
     Unseat(usize, Seat),
-    /// A pod of this class is counted at this site before it has a node, or with -1 no longer.
-    Pledge(usize, usize, i32),
+    /// A pod of this class is counted in the domains of a place where it has no seat, or with -1 no longer.
+    Pledge(usize, Place, i32),
     Freeze(usize),
 }
 
@@ -184,10 +184,10 @@ impl<'s> State<'s> {
         self.record(Change::Seat(node, Seat { pod, class, bound: false }));
     }
 
-    /// Counts `by` pods of a class in a site's domains, ahead of their nodes.
-    pub fn pledge(&mut self, class: usize, site: usize, by: i32) {
+    /// Counts `by` pods of a class in a place's domains, ahead of their seats.
+    pub fn pledge(&mut self, class: usize, place: Place, by: i32) {
         if !self.snapshot.classes[class].wide.is_empty() {
-            self.record(Change::Pledge(class, site, by));
+            self.record(Change::Pledge(class, place, by));
         }
     }
 
@@ -267,7 +267,7 @@ impl<'s> State<'s> {
             }
             Change::Seat(node, seat) => self.move_seat(*node, *seat, sign),
             Change::Unseat(node, seat) => self.move_seat(*node, *seat, -sign),
-            Change::Pledge(class, site, by) => self.count_wide(*class, Place::Site(*site), false, *by * sign),
+            Change::Pledge(class, place, by) => self.count_wide(*class, *place, false, *by * sign),
             Change::Freeze(topology) => self.frozen[*topology] = self.frozen[*topology].saturating_add_signed(sign),
         }
     }

@@ -29,6 +29,7 @@ impl fmt::Display for Violation {
 /// Everything that is wrong with a plan: a pod that is missed or would not be bound, whichever offering the cloud
 /// picks; a launch that its pool, a limit or a reservation forbids; and a pod called unschedulable that has a place.
 pub fn check(input: Input, plan: &Plan) -> Vec<Violation> {
+    let input = Input { cluster: &regrouped(input, plan), ..input };
     let mut checker = Checker { input, cluster: input.cluster, plan, found: BTreeSet::new() };
     checker.accounts_for_every_pod();
     plan.launches.iter().for_each(|launch| checker.launch(launch));
@@ -51,6 +52,21 @@ pub fn check(input: Input, plan: &Plan) -> Vec<Violation> {
         }
     }
     checker.found.into_iter().collect()
+}
+
+/// The cluster without the nodes of those pods that a plan starts over, because their group was split.
+pub(super) fn regrouped(input: Input, plan: &Plan) -> Cluster {
+    let mut cluster = input.cluster.clone();
+    let planned = plan.launches.iter().map(|it| &it.pods).chain(plan.placements.iter().map(|it| &it.pods));
+    let planned: BTreeSet<_> = planned.flatten().map(|pod| &pod.key).collect();
+    for group in input.cluster.split_groups(input.now) {
+        if group.bound.iter().chain(&group.pending).all(|pod| planned.contains(&pod.key)) {
+            for pod in group.bound {
+                cluster.insert(Object::Pod(Pod { node_name: None, unschedulable: true, ..Pod::clone(pod) }.into()));
+            }
+        }
+    }
+    cluster
 }
 
 fn between_nodes(cluster: &Cluster, world: &[Machine]) -> Vec<Violation> {
@@ -87,8 +103,10 @@ impl<'a> Checker<'a> {
         let claim = self.claim_of(node);
         let blocks =
             |pdb: &Pdb| pdb.never_allows && pdb.covers(&pod.shape) && (pod.ready || !pdb.always_allows_unhealthy);
-        let held =
-            pod.is_protected(self.input.now) || (pod.is_active() && self.cluster.pdbs.values().any(|it| blocks(it)));
+        let is_moving = claim.is_some_and(|claim| claim.deleted.is_none());
+        let held = pod.is_protected(self.input.now)
+            || (claim.is_some_and(NodeClaim::is_retired) && pod.hold(self.input.now).is_some())
+            || (!is_moving && pod.is_active() && self.cluster.pdbs.values().any(|it| blocks(it)));
         (node.deleted.is_some() || claim.is_some_and(NodeClaim::is_leaving))
             && pod.is_reschedulable()
             && (!held || claim.is_some_and(|claim| claim.spec.termination_grace_period.is_some()))

@@ -24,27 +24,26 @@ pub fn check_moves(input: Input, plan: &Plan) -> Vec<Violation> {
     }
     plan.kept.iter().for_each(|kept| report(&kept.claim, kept.message.is_empty(), "it stays for no reason"));
 
-    let mut used = BTreeMap::<_, usize>::new();
+    let mut used = BTreeMap::<_, (usize, usize)>::new();
     for step in &plan.moves {
         let mut price = 0.0;
         for removal in &step.removals {
             let claim = &cluster.claims[&removal.claim];
             let pool = &cluster.pools[&*claim.labels[keys::NODE_POOL]];
             let used = used.entry(&pool.name).or_default();
-            *used += 1;
-            report(&pool.name, *used > cluster.allowed_disruptions(pool, step.reason, input.now), "over budget");
+            *used = (used.0 + 1, used.1 + usize::from(cluster.nodes[&removal.node].ready));
+            report(&pool.name, !cluster.allowance(pool, step.reason, input.now).admits(used.0, used.1), "over budget");
             report(&claim.name, cluster.nodes[&removal.node].do_not_disrupt, "its Node is protected");
 
             let there = cluster.pods.values().filter(|pod| pod.node_name.as_ref() == Some(&removal.node));
             let moving: Vec<_> = there.clone().filter(|pod| pod.is_reschedulable()).map(|it| it.reference()).collect();
             report(&claim.name, moving != removal.pods, "its pods are not those listed");
             report(&claim.name, step.reason == Reason::Empty && !moving.is_empty(), "it is not empty");
-            let forced = claim.spec.termination_grace_period.is_some()
-                && matches!(step.reason, Reason::Drifted | Reason::Expired);
+            let forced = claim.spec.termination_grace_period.is_some() && step.reason == Reason::Drifted;
             for pod in there.filter(|_| !forced) {
-                let surges = (pod.shape.surge || pool.surges()) && pod.shape.is_owned_by("ReplicaSet");
+                let surges = !cluster.deployments.is_empty() && pod.shape.is_owned_by("ReplicaSet");
                 let budgeted = pod.is_reschedulable() && !surges && cluster.eviction_blocker(pod, input.now).is_some();
-                report(&pod.key, pod.is_protected(input.now) || budgeted, "it is protected");
+                report(&pod.key, pod.hold(input.now).is_some() || budgeted, "it is protected");
             }
             price += price_of(input, claim);
         }

@@ -105,6 +105,7 @@ impl Scenario {
 
     /// Binds the pods that a plan places on nodes that exist, as kube-scheduler would.
     pub fn bind(&mut self, plan: &Plan) {
+        self.cluster = super::check::regrouped(self.input(), plan);
         for (node, pods) in plan.placements.iter().filter_map(|it| Some((it.node.as_ref()?, &it.pods))) {
             for pod in pods {
                 self.add_pod(Pod {

@@ -29,10 +29,11 @@ fn two_nodes_merge_beside_one_that_cannot_move() {
         q.spec.requirements.push(one_of(keys::INSTANCE_TYPE, &["Z"]));
         q.spec.taints.push(Taint::new("q", Effect::NoSchedule));
         let mut scenario = Scenario { now: at(60), ..Scenario::new(types, [p, q]) };
+        let toleration = Toleration { key: "q".into(), ..Toleration::default() };
         for (node, kind, pool, cpu, memory) in [("x1", "X", "p", 3, 25), ("x2", "X", "p", 3, 25), ("z", "Z", "q", 4, 8)]
         {
             scenario.add_node(node, kind, "a", Some(pool));
-            let (node_selector, tolerations) = (labels([(keys::NODE_POOL, pool)]), vec![Toleration::default()]);
+            let (node_selector, tolerations) = (labels([(keys::NODE_POOL, pool)]), vec![toleration.clone()]);
             run(
                 &mut scenario,
                 node,

@@ -15,11 +15,20 @@ fn idle_node(shape: PodShape) -> Scenario {
 
 fn add_pdb(scenario: &mut Scenario, name: &str, disruptions_allowed: i32) {
     let (key, selector) = (format!("default/{name}").into(), Some(vec![one_of("app", &["web"])]));
-    scenario.cluster.insert(Object::Pdb(Pdb { key, selector, disruptions_allowed, ..Pdb::default() }.into()));
+    scenario
+        .cluster
+        .insert(Object::Pdb(Pdb { key, selector, disruptions_allowed, is_met: true, ..Pdb::default() }.into()));
+}
+
+fn mount_disk(scenario: &mut Scenario) {
+    let claim = VolumeClaim { key: "default/data".into(), volume: Some("disk".into()), ..VolumeClaim::default() };
+    scenario.cluster.insert(Object::VolumeClaim(claim.into()));
+    scenario.cluster.insert(Object::Volume(Volume { name: "disk".into(), ..Volume::default() }.into()));
+    edit(&mut scenario.cluster.pods, "default/idle-0", |pod| pod.volume_claims.push("default/data".into()));
 }
 
 fn add_unreadable(scenario: &mut Scenario, kind: Kind, key: &str) {
-    let object = Unreadable { kind: kind.to_string(), key: key.into(), error: "spec: broken".into() };
+    let object = Unreadable { kind: kind.to_string(), key: key.into(), error: "spec: broken".into(), node: None };
     scenario.cluster.insert(Object::Unreadable(object.into()));
 }
 
@@ -34,7 +43,10 @@ fn each_hold_keeps_the_node_and_names_itself() {
         ("(DRA)", |it| run(it, "idle", &[PodShape { resource_claims: true, ..app("web", 1) }])),
         ("default/web could bear on it", |it| add_unreadable(it, Kind::Pdb, "default/web")),
         ("idle could bear on it", |it| add_unreadable(it, Kind::NodeClaim, "idle")),
-        ("disk could bear on it", |it| add_unreadable(it, Kind::Volume, "disk")),
+        ("disk could bear on it", |it| {
+            mount_disk(it);
+            add_unreadable(it, Kind::Volume, "disk");
+        }),
         ("consolidateAfter: Never", |it| edit(&mut it.cluster.pools, "default", |pool| pool.consolidate_after = None)),
         ("is static", |it| edit(&mut it.cluster.pools, "default", |pool| pool.replicas = Some(2))),
         ("rolled back", |it| {
@@ -45,6 +57,7 @@ fn each_hold_keeps_the_node_and_names_itself() {
     for (words, change) in holds {
         let mut scenario = idle_node(app("web", 1));
         add_unreadable(&mut scenario, Kind::Pdb, "other/web");
+        add_unreadable(&mut scenario, Kind::Volume, "unused");
         assert_eq!(removed(&solve(&scenario)), ["idle"]);
         change(&mut scenario);
         assert_kept(&solve(&scenario), "idle", None, words);
@@ -53,13 +66,15 @@ fn each_hold_keeps_the_node_and_names_itself() {
 
 #[test]
 fn surge_frees_a_pod_from_its_budget_unless_its_volume_attaches_to_one_node() {
-    let mut scenario = idle_node(PodShape { surge: true, ..app("web", 1) });
+    let labels = labels([("app", "web"), (keys::TEMPLATE_HASH, "1")]);
+    let mut scenario = idle_node(PodShape { labels, ..app("web", 1) });
+    let deployment = Controller { key: "default/web".into(), replicas: 1, max_surge: 1, ..Controller::default() };
+    let set = Controller { deployment: Some("web".into()), ..deployment.clone() };
+    scenario.cluster.insert(Object::Deployment(deployment.into()));
+    scenario.cluster.insert(Object::ReplicaSet(set.into()));
     add_pdb(&mut scenario, "web", 0);
     assert_eq!(removed(&solve(&scenario)), ["idle"]);
-    let claim = VolumeClaim { key: "default/data".into(), volume: Some("disk".into()), ..VolumeClaim::default() };
-    scenario.cluster.insert(Object::VolumeClaim(claim.into()));
-    scenario.cluster.insert(Object::Volume(Volume { name: "disk".into(), ..Volume::default() }.into()));
-    edit(&mut scenario.cluster.pods, "default/idle-0", |pod| pod.volume_claims.push("default/data".into()));
+    mount_disk(&mut scenario);
     assert_kept(&solve(&scenario), "idle", None, "PodDisruptionBudget");
 }
 

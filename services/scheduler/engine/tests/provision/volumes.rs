@@ -82,3 +82,17 @@ fn a_missing_claim_is_named() {
     scenario.add_pod(Pod { volume_claims: vec!["default/gone".into()], ..pod("db", shape("db", 10, 1)) });
     assert_eq!(refusal(&solve(&scenario)), (1, "its PersistentVolumeClaim default/gone does not exist"));
 }
+
+#[test]
+fn min_values_count_only_the_zones_that_a_volume_leaves() {
+    let two_zones = Requirement { min_values: Some(2), ..one_of(keys::ZONE, &["a", "b"]) };
+    let mut scenario = with_pool(|pool| pool.spec.requirements.push(two_zones));
+    add_class(&mut scenario, vec![node_term(one_of(keys::ZONE, &["b"]))]);
+    add_user(&mut scenario, "db", [0]);
+    let plan = solve(&scenario);
+    assert!(plan.launches.is_empty() && format!("{:?}", plan.unschedulable).contains("minValues"), "{plan:#?}");
+
+    scenario.options.best_effort_min_values = true;
+    let plan = solve(&scenario);
+    assert_eq!((zones(&plan), plan.launches[0].min_values_relaxed), (vec!["b"], true));
+}

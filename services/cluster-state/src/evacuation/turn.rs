@@ -1,0 +1,183 @@
+//! Whose turn it is. Pools take turns, so that none waits for another's pods.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tenon_model::{Key, NodeClaim, Reason, Workload, duration};
+
+use super::landing::Landing;
+use super::memory::Memory;
+use super::scene::Scene;
+use super::step::{Evacuee, Step};
+use super::{evacuees, is_evacuated};
+use crate::disruption::Record;
+use crate::mirror::State;
+
+/// A move that has stood still for this long lets pods go to other nodes than it planned.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How often a split group is started over.
+const MOST_REGROUPINGS: u32 = 3;
+
+/// What to do next.
+#[derive(Default)]
+pub struct Turn {
+    /// Each with its move, if any, and whether that is to save money.
+    pub steps: Vec<(Step, Option<Key>, bool)>,
+    /// The Nodes that kube-scheduler should not prefer meanwhile.
+    pub saved: BTreeSet<Key>,
+    /// Pods are waiting, so it is worth looking again soon.
+    pub is_waiting: bool,
+}
+
+/// By destination, each with its move.
+type Queue<'a> = BTreeMap<Option<Key>, Vec<(Evacuee<'a>, Option<Key>)>>;
+
+pub fn next(state: &State, memory: &mut Memory, now: Timestamp) -> Turn {
+    memory.settle(state, now);
+    let (mut turn, mut scene) = (Turn::default(), memory.scene(state, now));
+    let queues = survey(state, memory, &mut turn.saved, now);
+    let all = || queues.values().flat_map(|queue| queue.values().flatten());
+    let waiting: HashSet<_> = all().map(|(it, _)| &it.pod.uid).collect();
+    memory.hindrances.retain(|uid, _| waiting.contains(uid));
+    if waiting.is_empty() {
+        turn.saved.clear();
+    }
+
+    // Their successors run, so they need no destination.
+    let released = all().filter(|(it, _)| it.pod.shape.released.is_some());
+    released.for_each(|it| _ = turn.offer(&mut scene, memory, it, false));
+    let (earlier, later): (Vec<_>, Vec<_>) = queues.iter().partition(|(pool, _)| **pool <= &*memory.last_pool);
+    let served = later.into_iter().chain(earlier).find(|(_, queue)| turn.serve(&mut scene, memory, queue));
+    match served {
+        Some((pool, _)) => memory.last_pool = (*pool).into(),
+        None => turn.regroup(&scene, memory),
+    }
+
+    turn.saved.retain(|node| Some(node) != memory.open.as_ref());
+    let under_way = turn.steps.iter().map(|(step, ..)| step).chain(memory.busy.values());
+    let avoided = under_way.flat_map(|step| &step.avoid).chain(memory.successors.iter().flat_map(|it| &it.avoid));
+    turn.saved.extend(avoided.cloned().collect::<Vec<_>>());
+    turn.is_waiting |= !waiting.is_empty() || !memory.successors.is_empty();
+    turn
+}
+
+/// The pods that may go, by pool. Adds to `awaited` our Nodes that pods of any move are still to go to.
+fn survey<'a>(
+    state: &'a State,
+    memory: &Memory,
+    awaited: &mut BTreeSet<Key>,
+    now: Timestamp,
+) -> BTreeMap<&'a str, Queue<'a>> {
+    let mut queues = BTreeMap::<_, Queue>::new();
+    for claim in state.cluster.claims.values().filter(|claim| claim.is_leaving()) {
+        let (cause, reason, since) = match (claim.deleted, Record::on(claim)) {
+            (None, Some(record)) => (Some(record.id), record.reason, record.started),
+            (Some(deleted), _) if is_evacuated(state, claim) => (None, Reason::Expired, deleted),
+            _ => continue,
+        };
+        let planned: HashMap<_, _> = claim.planned_moves().collect();
+        let may_go = match &cause {
+            Some(id) => memory.moves.contains_key(id),
+            None => state.node_of(claim).is_some_and(|node| node.has_taint(&tenon_model::Taint::disrupted())),
+        };
+        for pod in evacuees(state, claim, now).filter(|pod| pod.is_active()) {
+            let host = planned.get(&*pod.key).filter(|_| pod.shape.released.is_none() && cause.is_some());
+            let ours = host.and_then(|name| state.node_of(state.cluster.claims.get(*name)?)).map(|it| it.name.clone());
+            awaited.extend(ours.clone());
+            if may_go {
+                let destination = ours.or_else(|| Some(state.node(host?)?.name.clone()));
+                let setback = Workload::of(&pod.shape).and_then(|it| Some(memory.setbacks.get(&it.key())?.0.clone()));
+                let group = queues.entry(pool_of(claim)).or_default().entry(destination.clone()).or_default();
+                // A pod that may come back goes first, while its destination is still the emptier node.
+                let at = if pod.shape.may_return() { 0 } else { group.len() };
+                group.insert(at, (Evacuee { pod, claim, reason, since, destination, setback }, cause.clone()));
+            }
+        }
+    }
+    queues
+}
+
+fn pool_of(claim: &NodeClaim) -> &str {
+    claim.pool().unwrap_or_default()
+}
+
+impl Turn {
+    /// Gives one of a pool's destinations its turn, if any can use one. The open one goes on, to save writes.
+    fn serve<'a>(&mut self, scene: &mut Scene<'a>, memory: &mut Memory, queue: &Queue<'a>) -> bool {
+        let open = queue.get_key_value(&memory.open);
+        for (destination, group) in open.into_iter().chain(queue.iter().filter(|it| Some(it.0) != open.map(|it| it.0)))
+        {
+            let unreleased = group.iter().filter(|(it, _)| it.pod.shape.released.is_none());
+            if unreleased.filter(|it| self.offer(scene, memory, it, false)).count() > 0 {
+                memory.open.clone_from(destination);
+                return true;
+            }
+        }
+        for entry @ (evacuee, cause) in queue.values().flatten().filter(|(it, _)| it.destination.is_some()) {
+            let progress = cause.as_ref().and_then(|id| memory.moves.get(id));
+            let is_stalled = progress.is_some_and(|time| duration::between(*time, scene.now) >= PATIENCE);
+            if is_stalled && evacuee.pod.shape.released.is_none() && self.offer(scene, memory, entry, true) {
+                memory.open = self.steps.last().and_then(|(step, ..)| step.node.clone());
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Returns whether the pod takes a step.
+    fn offer<'a>(
+        &mut self,
+        scene: &mut Scene<'a>,
+        memory: &mut Memory,
+        (evacuee, cause): &(Evacuee<'a>, Option<Key>),
+        anywhere: bool,
+    ) -> bool {
+        let pod = evacuee.pod;
+        if scene.is_taken(pod) || memory.refused.contains_key(&pod.uid) {
+            return false;
+        }
+        match evacuee.next_step(scene, anywhere) {
+            Ok(step) => {
+                scene.take(&step);
+                memory.hindrances.remove(&pod.uid);
+                self.steps.push((step, cause.clone(), evacuee.reason == Reason::Underutilized));
+                true
+            }
+            Err(hindrance) => {
+                // Once a move has stalled, what stands in the way of every node is the better answer.
+                let progress = cause.as_ref().and_then(|id| memory.moves.get(id));
+                let is_tried_again = evacuee.destination.is_some()
+                    && progress.is_some_and(|time| duration::between(*time, scene.now) >= PATIENCE);
+                if anywhere || !is_tried_again {
+                    memory.hinder(pod, hindrance, scene.now);
+                }
+                false
+            }
+        }
+    }
+
+    /// Starts one split group over, if a node has room for all of it.
+    fn regroup(&mut self, scene: &Scene, memory: &mut Memory) {
+        if !scene.state.pending_shapes().any(|shape| shape.needs_company_on_node()) {
+            return;
+        }
+        self.is_waiting = true;
+        if !memory.busy.is_empty() || memory.successors.iter().any(|it| it.cause.is_none() && !it.avoid.is_empty()) {
+            return;
+        }
+        for group in scene.state.cluster.split_groups(scene.now) {
+            let Some(workload) = Workload::of(&group.bound[0].shape).map(|it| it.key()) else { continue };
+            let tries = memory.regrouped.get(&workload).map_or(0, |(tries, _)| *tries);
+            let all: Vec<Arc<_>> = group.bound.iter().chain(&group.pending).copied().cloned().collect();
+            let may_try = tries < MOST_REGROUPINGS && !all.iter().any(|pod| memory.refused.contains_key(&pod.uid));
+            if let Some(node) = may_try.then(|| Landing::new(scene, &all, false).anywhere()).flatten() {
+                let step = Step::together(scene, &all[..group.bound.len()], &all, node.name.clone());
+                memory.regrouped.insert(workload, (tries + 1, scene.now));
+                memory.open.clone_from(&step.node);
+                return self.steps.push((step, None, false));
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Whether a pod may be moved. Each rule is a function of the cluster and the time, and the engine, the leader and
+//! the `tenon` command all call this one copy.
+
+mod eviction;
+mod groups;
+mod protection;
+mod workload;
+
+pub use eviction::*;
+pub use groups::*;
+pub use protection::*;
+pub use workload::*;
