@@ -17,16 +17,11 @@ pub async fn shadow_then_stand_by(world: &mut World) {
     let flags = world.services.setup.cluster_state_flags.clone();
     world.services.setup.cluster_state_flags.extend(["--shadow", "--shadow-interval=1s"]);
     world.services.start();
-    until_above_zero(world, "tenon_shadow_launch_price_per_hour").await;
+    world.until_above_zero("tenon_shadow_launch_price_per_hour", "").await;
 
-    world.services.setup.cluster_state_flags = flags;
+    world.services.setup.cluster_state_flags = [flags, vec!["--take-over"]].concat();
     world.services.process(Role::ClusterState, 0).kill();
     world.services.start();
-    until_above_zero(world, "karpenter_cluster_state_synced").await;
+    world.until_above_zero("karpenter_cluster_state_synced", "").await;
     world.throughout(Duration::from_secs(10), "no node is bought", |view| view.claims().is_empty()).await;
-}
-
-async fn until_above_zero(world: &World, metric: &str) {
-    let is_above = async || world.services.metric(Role::ClusterState, 0, metric, "").await.is_some_and(|it| it > 0.0);
-    world.eventually(&format!("{metric} is above zero"), is_above).await;
 }

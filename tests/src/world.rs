@@ -9,6 +9,7 @@ use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patc
 use kube::runtime::watcher::{self, Event};
 use kube::runtime::{WatchStreamExt, watcher as watch_objects};
 use kube::{Api, Client, ResourceExt};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tenon::control_plane::{ControlPlane, Options, Programs};
 use tenon_k8s::client::KubeArgs;
@@ -18,13 +19,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::proxy::Proxy;
 use crate::rendered::Chart;
-use crate::{Cloud, Json, Services, View, objects};
+use crate::{Cloud, Json, Role, Services, View, objects};
 
 /// Only a broken test waits this long, however busy the machine.
 pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Each kind that tests name: its group, its version and whether it is namespaced.
-const KINDS: [(&str, &str, &str, bool); 20] = [
+const KINDS: [(&str, &str, &str, bool); 29] = [
     ("Node", "", "v1", false),
     ("Pod", "", "v1", true),
     ("Event", "", "v1", true),
@@ -38,6 +39,15 @@ const KINDS: [(&str, &str, &str, bool); 20] = [
     ("Deployment", "apps", "v1", true),
     ("DaemonSet", "apps", "v1", true),
     ("StatefulSet", "apps", "v1", true),
+    ("ReplicationController", "", "v1", true),
+    ("Job", "batch", "v1", true),
+    ("Namespace", "", "v1", false),
+    ("ResourceQuota", "", "v1", true),
+    ("PersistentVolume", "", "v1", false),
+    ("PersistentVolumeClaim", "", "v1", true),
+    ("StorageClass", "storage.k8s.io", "v1", false),
+    ("ValidatingAdmissionPolicy", "admissionregistration.k8s.io", "v1", false),
+    ("ValidatingAdmissionPolicyBinding", "admissionregistration.k8s.io", "v1", false),
     ("Service", "", "v1", true),
     ("ConfigMap", "", "v1", true),
     ("Lease", "coordination.k8s.io", "v1", true),
@@ -142,6 +152,8 @@ fn resource_of(crd: &Value) -> ApiResource {
     ApiResource::from_gvk_with_plural(&kind, text("/spec/names/plural"))
 }
 
+type Parts = Vec<(String, watch::Sender<View>)>;
+
 pub struct World {
     // Dropped in this order: the services end before their control plane.
     pub services: Services,
@@ -149,6 +161,8 @@ pub struct World {
     /// The node classes of [`Setup::clouds`].
     classes: Vec<ApiResource>,
     view: watch::Sender<View>,
+    /// The views of its [parts](Self::part), each with its name.
+    parts: Arc<Mutex<Parts>>,
     watches: JoinSet<()>,
     /// Which objects are in the view.
     scope: watcher::Config,
@@ -160,7 +174,19 @@ impl World {
         let admin = KubeArgs { kube_client_qps: 1000, ..KubeArgs::for_file(plane.kubeconfig()) };
         let client = admin.client().await.unwrap();
         let classes = services.setup.clouds.iter().map(|cloud| resource_of(&cloud.crd)).collect();
-        Self { services, client, classes, view: watch::Sender::default(), watches: JoinSet::new(), scope, plane }
+        let (view, parts, watches) = Default::default();
+        Self { services, client, classes, view, parts, watches, scope, plane }
+    }
+
+    /// A world on the same cluster and services, whose view has the objects that are made from now on with `name` in
+    /// their names.
+    pub async fn part(&self, name: &str) -> Self {
+        let dir = self.plane.dir().join(name);
+        std::fs::create_dir(&dir).unwrap();
+        let services = Services::new(self.services.setup.clone(), &dir, self.plane.autoscaler_kubeconfig());
+        let part = Self::new(self.plane.clone(), services, self.scope.clone()).await;
+        self.parts.lock().push((name.to_owned(), part.view.clone()));
+        part
     }
 
     /// Returns once the view is current. After a restart of the API server, its watches would first back off.
@@ -191,11 +217,14 @@ impl World {
     /// Returns once the watch is established.
     async fn watch(&mut self, kind: &'static str) {
         let (view, events) = (self.view.clone(), watch_objects(self.api(kind), self.scope.clone()).default_backoff());
-        let (listed, mut first_list) = watch::channel(false);
+        let ((listed, mut first_list), parts) = (watch::channel(false), self.parts.clone());
         self.watches.spawn(async move {
             let (mut events, mut names) = (pin!(events), vec![]);
-            let record =
-                |object: DynamicObject, gone| view.send_modify(|view| view.record(kind, Arc::new(json!(object)), gone));
+            let record = |object: DynamicObject, gone| {
+                let (object, parts) = (Arc::new(json!(object)), parts.lock());
+                let own = parts.iter().filter(|(name, _)| object.name().contains(name)).map(|(_, view)| view);
+                own.chain([&view]).for_each(|view| view.send_modify(|view| view.record(kind, object.clone(), gone)));
+            };
             while let Some(event) = events.next().await {
                 match event {
                     Ok(Event::Init) => names.clear(),
@@ -263,6 +292,13 @@ impl World {
             }
         };
         assert!(timeout(PATIENCE, waiting).await.is_ok(), "waited in vain until {what}\n{}", self.report());
+    }
+
+    /// Waits until the metric of the first cluster-state, summed over the series that have `having`, is above zero.
+    pub async fn until_above_zero(&self, metric: &str, having: &str) {
+        let value = || self.services.metric(Role::ClusterState, 0, metric, having);
+        self.eventually(&format!("{metric} {having} is above zero"), async || value().await.is_some_and(|it| it > 0.0))
+            .await;
     }
 
     /// As [`Self::until`], for a condition outside Kubernetes.
