@@ -10,10 +10,16 @@ rules:
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
-  - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get, list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
+  # To find Karpenter, in whichever namespace it runs.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["karpenter-leader-election"]
+    verbs: [list]
   # What a new machine is told about the cluster.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
   - {apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get]}
@@ -35,6 +41,7 @@ rules:
   # For the end of a node's terminationGracePeriod.
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -141,6 +141,8 @@ spec:
               value: "$(TENON_PROVIDER_KWOK_PORT)"
             - name: "STEERING"
               value: "true"
+            - name: "SURGE"
+              value: "true"
           ports:
             - {name: grpc, containerPort: 7400}
             - {name: metrics, containerPort: 8400}

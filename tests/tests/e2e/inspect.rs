@@ -48,7 +48,13 @@ async fn a_replacement_is_explained_while_held_and_is_on_record_afterwards() {
     let env = vec![("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{}", collector.local_addr().unwrap()))];
     let (world, proxy) = Setup { env, ..setup() }.start_behind_proxy().await;
     world.add_pool("default", never_consolidates(), &[]).await;
-    world.apply([deployment("web", 1, "1500m", &[annotated("tenon.dev/surge", "false")]), pdb("web", 1), deployment("huge", 2, "500", &[])]).await;
+    world
+        .apply([
+            deployment("web", 1, "1500m", &[annotated("tenon.dev/surge", "false")]),
+            pdb("web", 1),
+            deployment("huge", 2, "500", &[]),
+        ])
+        .await;
     world.until_running("web", 1).await;
     let (node, old) = (world.names("Node").remove(0), world.names("NodeClaim").remove(0));
     let huge = world.read(|view| view.pods("huge")[0].name().to_owned());
@@ -63,7 +69,7 @@ async fn a_replacement_is_explained_while_held_and_is_on_record_afterwards() {
     world.patch("NodePool", "default", json!({"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})).await;
     let held = json_with(&world, &format!("explain node {node}"), &["\"Held\"", "NodePoolDrifted"]).await;
     assert!(held["blockers"][0].as_str().unwrap().contains("PodDisruptionBudget default/web"), "{held}");
-    assert!(held["remedies"][0].as_str().unwrap().contains("tenon.dev/surge"), "{held}");
+    assert!(held["remedies"][0].as_str().unwrap().contains("loosen the PodDisruptionBudget"), "{held}");
 
     world.delete("PodDisruptionBudget", "web").await;
     let history = json_with(&world, &format!("history {node}"), &["Terminated"]).await;

@@ -16,7 +16,12 @@ fn plans_pass_the_checker_and_need_no_second_round() {
             after.commit(&plan, launched.then_some(&mut |outcomes| seed as usize % outcomes));
             // The cloud's pick can free some of a limit or drop a domain, and so help a pod that was left out.
             let was_left_out = |pod| launched && plan.unschedulable.iter().any(|it| it.pods.contains(&pod));
-            let mut served = after.provision().launches.into_iter().flat_map(|launch| launch.pods);
+            // Pods that were bound may have taken the last room of a group, which then starts over.
+            let groups = after.cluster.split_groups(after.now);
+            let split: Vec<_> =
+                groups.iter().flat_map(|it| it.bound.iter().chain(&it.pending)).map(|it| &it.key).collect();
+            let served = after.provision().launches.into_iter().flat_map(|launch| launch.pods);
+            let mut served = served.filter(|pod| !split.contains(&&pod.key));
             assert!(served.all(was_left_out), "seed {seed}, launched: {launched}");
         }
     }
