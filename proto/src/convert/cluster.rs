@@ -66,6 +66,7 @@ messages! {
     Pdb => pb::Pdb { key selector disruptions_allowed never_allows always_allows_unhealthy is_met is_relative }
     Controller => pb::Controller {
         key uid replicas names_node failure deployment template_hash max_surge max_unavailable no_surge ordered_from
+        next_pod
     }
 
     Plan => pb::Plan { launches placements moves unschedulable recheck kept surplus findings }

@@ -14,6 +14,7 @@ cases!(
     the_replacement_loses_a_label_that_the_pod_selects,
     another_pod_takes_the_room_on_the_replacement,
     a_template_names_its_node,
+    the_next_pod_of_a_set_would_fit_nowhere,
     pods_that_tolerate_everything_hold_a_node_that_is_only_too_large,
     pods_that_tolerate_everything_outlive_a_drift,
     a_move_ends_when_its_edit_is_undone,
@@ -90,6 +91,16 @@ async fn a_template_names_its_node(case: Case) {
     case.scale(&first, 0).await;
     case.loosen().await;
     case.stays_because("sets nodeName").await;
+}
+
+async fn the_next_pod_of_a_set_would_fit_nowhere(case: Case) {
+    let set = |cpu| {
+        merged(case.workload("StatefulSet", 1, cpu, &[]), json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}))
+    };
+    case.run(json!({}), [set("1")], 1).await;
+    case.apply([set("100")]).await;
+    case.drift(Some("2")).await;
+    case.stays_because("now asks for more").await;
 }
 
 fn tolerant(case: &Case) -> [Value; 2] {

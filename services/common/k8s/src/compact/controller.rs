@@ -6,10 +6,10 @@ use k8s_openapi::api::apps::v1::{Deployment, DeploymentStrategy, ReplicaSet, Sta
 use k8s_openapi::api::core::v1::{PodTemplateSpec, ReplicationController};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use tenon_model::{Controller, Kind, Object, keys};
+use tenon_model::{Controller, Kind, Object, PodShape, keys};
 
 use super::fields::{self, list, text};
-use super::{Compact, Invalid};
+use super::{Compact, Invalid, pod_shape};
 
 const FAILURE: &str = "ReplicaFailure";
 const DEFAULT_PERCENT: u64 = 25;
@@ -52,6 +52,12 @@ pub fn with_strategy(deployment: Controller, strategy: Option<&DeploymentStrateg
     }
 }
 
+fn next_pod(meta: &ObjectMeta, template: Option<&PodTemplateSpec>) -> Result<Option<Arc<PodShape>>, Invalid> {
+    let Some(spec) = template.and_then(|it| it.spec.as_ref()) else { return Ok(None) };
+    let shape = pod_shape(fields::namespace(meta), &ObjectMeta::default(), spec);
+    Ok(Some(Arc::new(shape.map_err(|error| error.under("spec.template"))?)))
+}
+
 /// Without the name of the pod that was refused, which differs at each attempt.
 fn failure(message: &Option<String>) -> String {
     let message = message.as_deref().unwrap_or_default();
@@ -80,6 +86,7 @@ impl Compact for ReplicaSet {
                 .map(|it| failure(&it.message)),
             deployment: owner.map(|owner| owner.name.clone()),
             template_hash: meta.labels.as_ref().and_then(|labels| labels.get(keys::TEMPLATE_HASH)).cloned(),
+            next_pod: next_pod(meta, self.spec.template.as_ref().filter(|_| owner.is_none()))?,
             ..controller(meta, self.spec.replicas, self.spec.template.as_ref())?
         })))
     }
@@ -93,6 +100,7 @@ impl Compact for ReplicationController {
         let mut conditions = self.status.iter().flat_map(|status| list(&status.conditions));
         Ok(Object::ReplicationController(Arc::new(Controller {
             failure: conditions.find(|it| it.type_ == FAILURE && it.status == "True").map(|it| failure(&it.message)),
+            next_pod: next_pod(&self.metadata, spec.template.as_ref())?,
             ..controller(&self.metadata, spec.replicas, spec.template.as_ref())?
         })))
     }
@@ -104,7 +112,10 @@ impl Compact for StatefulSet {
     fn compact(&self) -> Result<Object, Invalid> {
         let spec = &self.spec;
         let first = spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or(0).unsigned_abs();
+        let is_staged = spec.update_strategy.as_ref().and_then(|it| text(&it.type_)) == Some("OnDelete")
+            && self.status.as_ref().is_none_or(|it| it.updated_replicas.unwrap_or(0) < it.replicas);
         Ok(Object::StatefulSet(Arc::new(Controller {
+            next_pod: next_pod(&self.metadata, is_staged.then_some(&spec.template))?,
             ordered_from: (text(&spec.pod_management_policy) != Some("Parallel")).then_some(first),
             ..controller(&self.metadata, spec.replicas, Some(&spec.template))?
         })))

@@ -1,5 +1,7 @@
 //! How many of an owner's pods may be away at once, and when a successor can start first.
 
+use std::sync::Arc;
+
 use crate::{Cluster, Key, NodePool, Pdb, Pod, PodShape, keys, read_flag};
 
 /// A Deployment, ReplicaSet, StatefulSet or ReplicationController.
@@ -23,6 +25,8 @@ pub struct Controller {
     pub no_surge: Option<String>,
     /// Of a StatefulSet that makes a pod only once all those before it are Ready: its first ordinal.
     pub ordered_from: Option<u32>,
+    /// What its next pod will be, if an edit of its template does not replace the pods that it has.
+    pub next_pod: Option<Arc<PodShape>>,
 }
 
 /// The owner of a set of pods, also of one that it has let go of for a successor.
@@ -156,6 +160,12 @@ impl<'a> Replicas<'a> {
                 pod.key
             ));
         }
+        if self.controller.and_then(|it| it.next_pod.as_deref()).is_some_and(|next| asks_for_more(next, &pod.shape)) {
+            return Some(format!(
+                "the template of {kind} {name} now asks for more than pod {} has, so its successor may have no place",
+                pod.key
+            ));
+        }
         let failure = self.failure().filter(|_| !self.is_over_quota() || self.is_last(pod))?;
         Some(format!("{kind} {name} could not replace pod {}: {failure}", pod.key))
     }
@@ -188,6 +198,17 @@ impl<'a> Replicas<'a> {
         let wanted = self.controller.map_or(self.present.max(1), |controller| controller.replicas);
         self.serving() - u32::from(pod.ready) >= before.map_or(wanted, |before| before.min(wanted))
     }
+}
+
+/// Admission only adds to what a template asks for, so a pod that has less is of an older one.
+fn asks_for_more(template: &PodShape, pod: &PodShape) -> bool {
+    !template.requests.fits_in(&pod.requests)
+        || template.node_selector.iter().any(|(key, value)| pod.node_selector.get(key) != Some(value))
+        || template
+            .node_affinity
+            .iter()
+            .flat_map(|term| &term.labels)
+            .any(|rule| !pod.node_affinity.iter().any(|term| term.labels.contains(rule)))
 }
 
 fn ordinal(pod: &Pod) -> Option<u32> {
