@@ -26,7 +26,10 @@ const UNDECLARED: (&str, &str) = ("fault-boot-taints", "example.com/agent:NoSche
 pub async fn on_each_node(case: &Case, is_done: impl Fn(&View) -> bool, act: impl AsyncFn(Value)) {
     let mut seen = BTreeSet::new();
     while !case.read(&is_done) {
-        let new = |view: &View| view.nodes().into_iter().find(|node| !seen.contains(node.name())).cloned();
+        let new = |view: &View| {
+            let mut registered = view.nodes().into_iter().filter(|node| node.label(keys::REGISTERED) == "true");
+            registered.find(|node| !seen.contains(node.name())).cloned()
+        };
         case.until("a node registers, or the case is done", |view| new(view).is_some() || is_done(view)).await;
         if let Some(node) = case.read(new) {
             seen.insert(node.name().to_owned());

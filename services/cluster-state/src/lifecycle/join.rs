@@ -223,6 +223,12 @@ async fn wait(
 ) -> Result<Next> {
     let claim = reread(leader, &claim)?;
     let (reason, message) = obstacle;
+    let pool = leader.mirror.read().pool_of(&claim);
+    let is_outdated = pool.is_some_and(|it| it.settings.get(keys::POOL_HASH) != claim.annotations.get(keys::POOL_HASH));
+    // The edit may be what mends it.
+    if reason == UNDECLARED_TAINT && is_outdated {
+        return delete(leader, &claim, "drifted").await.map(|_| Next::WhenWoken);
+    }
     let settings = &leader.settings;
     let launched = claim.status.conditions.true_since(LAUNCHED).unwrap_or(claim.created);
     let (since, timeout) = match node {

@@ -66,7 +66,8 @@ impl Cluster {
         let pool = self.pools.get(claim.pool()?)?;
         let is_current = claim.annotations.get(keys::POOL_HASH) == pool.settings.get(keys::POOL_HASH)
             && !claim.status.conditions.is_true(DRIFTED);
-        if !is_current || !claim.is_initialized() {
+        // Plans go by what a booting node reports too, and would buy its like again for as long as it boots.
+        if !is_current || !node.is_registered() {
             return None;
         }
         let mut static_pods = Resources::default();

@@ -32,7 +32,7 @@ impl<'a> SeenRoom<'a> {
             pod.node_name.iter().for_each(|node| static_pods.entry(node).or_default().push(pod));
         }
         let mut by_type = BTreeMap::<_, Vec<_>>::new();
-        for (claim, node) in machines.iter().filter_map(|it| it.claim.filter(|it| it.is_initialized()).zip(it.node)) {
+        for (claim, node) in machines.iter().filter_map(|it| it.claim.zip(it.node)) {
             by_type.entry((claim.pool(), claim.labels.get(keys::INSTANCE_TYPE))).or_default().push((claim, node));
         }
         let mut live = FxHashMap::<_, Vec<ObservedRoom>>::default();
