@@ -47,7 +47,7 @@ async fn gets_a_larger_node(case: &Case, spoil: impl AsyncFn(Value)) {
         let node = view.get("Node", view.pods(&case.name)[0].node_name());
         node.label(keys::INSTANCE_TYPE) == "M" && view.ever("NodeClaim") <= 3
     });
-    case.until("only that node is left", |view| view.types() == ["M"]).await;
+    case.until("only that node is left", |view| view.types() == ["M"] && view.claims().len() == 1).await;
     case.throughout(seconds(20), "it is not traded for a smaller one", |view| view.claims().len() == 1).await;
 }
 
