@@ -57,7 +57,7 @@ groups:
         expr: tenon_planned_pod_longest_wait_seconds > 1200
         labels: {severity: warning}
         annotations:
-          summary: A pod got a seat {{ $value | humanizeDuration }} ago and is still not bound
+          summary: A pod was planned for {{ $value | humanizeDuration }} ago and is still not bound
           description: Its nodes fail to start, or kube-scheduler refuses them. See the pod's events.
       - alert: TenonPoolIsNotReady
         expr: tenon_nodepool_ready == 0

@@ -51,10 +51,11 @@
 {{- define "tenon.clusterState.lease" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote .Values.lease.name }}], verbs: [get, update]}
-# What `tenon explain` and `tenon history` read.
+# What `tenon explain` and `tenon history` read, and what the next leader needs.
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames:
+    - tenon-memory
     - tenon-pod-reasons
     - tenon-node-reasons
     {{- range until 16 }}

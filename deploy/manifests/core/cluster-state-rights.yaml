@@ -75,10 +75,11 @@ metadata:
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["karpenter-leader-election"], verbs: [get, update]}
-  # What `tenon explain` and `tenon history` read.
+  # What `tenon explain` and `tenon history` read, and what the next leader needs.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames:
+      - tenon-memory
       - tenon-pod-reasons
       - tenon-node-reasons
       - tenon-history-0

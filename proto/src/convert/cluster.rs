@@ -23,7 +23,7 @@ messages! {
     NodeClass => pb::NodeClass { reference uid generation deleted finalizers conditions json }
     NodeOverlay => pb::NodeOverlay { name generation requirements price capacity weight invalid conditions }
     Buffer => pb::Buffer { key generation source replicas percentage limits invalid conditions }
-    Headroom => pb::Headroom { buffer generation shape seats }
+    Headroom => pb::Headroom { buffer generation shape hosts }
     NodeClaim => pb::NodeClaim { name uid generation created deleted finalizers labels annotations spec requests status }
     ClaimStatus => pb::ClaimStatus { provider_id node_name image_id capacity allocatable conditions last_pod_event }
     Node => pb::Node {
@@ -36,9 +36,9 @@ messages! {
     StorageClass => pb::StorageClass { name driver wait_for_first_consumer allowed_topologies }
     Attachment => pb::Attachment { name node volume }
     NamedAttachLimits => pb::NamedAttachLimits { name limits }
-    Closure => pb::Closure { key node_class scope until message }
+    UnavailableOffering => pb::UnavailableOffering { key node_class scope until message }
     Backoff => pb::Backoff { pool until message }
-    Refusal => pb::Refusal { workload nodes before pools probe retry elsewhere message }
+    SchedulerRejection => pb::SchedulerRejection { workload nodes before pools probe retry elsewhere message }
     Unreadable => pb::Unreadable { kind key error node }
     ObservedRoom => pb::ObservedRoom { pool template instance_type allocatable static_pods until }
     ObservedTaints => pb::ObservedTaints { pool template taints until count }
@@ -78,10 +78,9 @@ messages! {
     Placement => pb::Placement { node claim pods slots }
     Move => pb::Move { reason removals launches placements }
     Removal => pb::Removal { claim claim_uid node price pods }
-    Kept => pb::Kept { claim wanted message }
-    Unschedulable => pb::Unschedulable { pods reason }
+    Unschedulable => pb::Unschedulable { pods reason causes }
     Finding => pb::Finding { kind key generation fault }
-    Fault => pb::Fault { reason message }
+    Cause => pb::Cause { code message fields }
 }
 
 macro_rules! kinds {
@@ -106,8 +105,31 @@ macro_rules! kinds {
 
 kinds! {
     NodePool NodeClass NodeClaim Node Pod DaemonSet Namespace Pdb VolumeClaim Volume StorageClass CsiNode LearntLimits
-    Closure Unreadable Attachment Backoff Refusal NodeOverlay Buffer Headroom Deployment ReplicaSet StatefulSet
+    UnavailableOffering Unreadable Attachment Backoff SchedulerRejection NodeOverlay Buffer Headroom Deployment ReplicaSet StatefulSet
     ReplicationController OtherOwner ObservedRoom ObservedTaints Brake
+}
+
+impl Convert<String> for Code {
+    fn to_wire(&self) -> String {
+        self.name().to_owned()
+    }
+
+    fn from_wire(wire: String) -> Result<Self, Invalid> {
+        Ok(Self::named(&wire))
+    }
+}
+
+impl Convert<pb::Kept> for Kept {
+    fn to_wire(&self) -> pb::Kept {
+        let pb::Cause { code, message, fields } = self.cause.to_wire();
+        pb::Kept { claim: self.claim.to_wire(), wanted: self.wanted.to_wire(), message, code, fields }
+    }
+
+    fn from_wire(wire: pb::Kept) -> Result<Self, Invalid> {
+        let pb::Kept { claim, wanted, message, code, fields } = wire;
+        let wanted = Convert::from_wire(wanted).map_err(|error| error.within("wanted"))?;
+        Ok(Self { claim: claim.into(), wanted, cause: Cause { code: Code::named(&code), message, fields } })
+    }
 }
 
 impl Convert<Vec<pb::Condition>> for Conditions {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, Client};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tenon_k8s::client::KubeArgs;
+use tenon_k8s::records::{CONTENT, LABEL, MEMORY};
 
 use crate::manifest::kinds::{KnownKind, PLANNED};
 use crate::manifest::{Document, Notes, fields};
@@ -52,7 +54,32 @@ pub(crate) async fn read_cluster(kubeconfig: Option<PathBuf>) -> anyhow::Result<
     for kind in &PLANNED {
         list(&client, kind, &mut documents).await.with_context(|| format!("listing each {}", kind.kind))?;
     }
+    list_memory(&client, &mut documents).await.context("reading what the leader has learnt")?;
     Ok(documents)
+}
+
+async fn list_memory(client: &Client, documents: &mut Vec<Document>) -> kube::Result<()> {
+    let params = ListParams::default().labels(&format!("{LABEL}={MEMORY}"));
+    let maps = match Api::<ConfigMap>::all(client.clone()).list(&params).await {
+        // Kubernetes' role for viewers may have been cut down to what a plan needs.
+        Err(kube::Error::Api(status)) if status.code == 403 => {
+            text::tell("note: ConfigMaps cannot be listed, so what the leader has learnt is left out");
+            return Ok(());
+        }
+        maps => maps?,
+    };
+    documents.extend(maps.into_iter().filter(|map| map.metadata.name.as_deref() == Some(MEMORY)).map(|map| {
+        let metadata = json!({"name": MEMORY, "namespace": map.metadata.namespace, "labels": {LABEL: MEMORY}});
+        let value = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": map.data});
+        Document { source: "the cluster".into(), value }
+    }));
+    Ok(())
+}
+
+/// What a leader had learnt, if that is what a document holds.
+pub(crate) fn memory(document: &Document) -> Option<&str> {
+    let is_memory = document.kind() == "ConfigMap" && document.value["metadata"]["labels"][LABEL] == MEMORY;
+    document.value["data"][CONTENT].as_str().filter(|_| is_memory)
 }
 
 async fn list(client: &Client, kind: &KnownKind, documents: &mut Vec<Document>) -> anyhow::Result<()> {

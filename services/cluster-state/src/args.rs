@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use clap::ArgAction;
-use tenon_compat::{FeatureGates, OtherFlags};
+use tenon_compat::{FeatureGates, Gate, OtherFlags};
 use tenon_k8s::client::KubeArgs;
 use tenon_model::duration::parse;
 use tenon_rpc::{ProviderArgs, ServiceArgs};
@@ -72,4 +72,22 @@ pub struct Settings {
     /// Collect nothing while more than two, and more than this share, of a provider's machines look orphaned
     #[arg(long, env = "ORPHAN_BRAKE_PERCENT", default_value_t = 20, value_parser = clap::value_parser!(u8).range(..=100))]
     pub orphan_brake_percent: u8,
+}
+
+impl Args {
+    pub(crate) fn core_settings(&self) -> tenon_core::Settings {
+        let flags = self.settings;
+        tenon_core::Settings {
+            batch_idle_duration: flags.batch_idle_duration,
+            batch_max_duration: flags.batch_max_duration,
+            steering: flags.steering,
+            registration_timeout: flags.registration_timeout,
+            initialization_timeout: flags.initialization_timeout,
+            surge: flags.surge,
+            surge_timeout: flags.surge_timeout,
+            orphan_grace_period: flags.orphan_grace_period,
+            orphan_brake_percent: flags.orphan_brake_percent,
+            node_repair: self.feature_gates.is_on(Gate::NodeRepair),
+        }
+    }
 }

@@ -9,15 +9,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 use parking_lot::Mutex;
+use tenon_model::timeouts::{LEASE, RENEW_DEADLINE};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::error::{Error, Result};
+use crate::error::{self, Error, Result};
 
-/// How long others wait after they last saw the Lease change.
-const LEASE_DURATION: Duration = Duration::from_secs(15);
-/// How long the leader acts after it last began a successful renewal. The difference absorbs requests in flight.
-const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 /// Most of the pause in the work when a leader resigns.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -86,7 +83,7 @@ impl Elector {
         let now = Some(MicroTime(Timestamp::now()));
         let ours = |transitions| LeaseSpec {
             holder_identity: Some(self.identity.clone()),
-            lease_duration_seconds: Some(LEASE_DURATION.as_secs() as i32),
+            lease_duration_seconds: Some(LEASE.as_secs() as i32),
             acquire_time: now.clone(),
             renew_time: now.clone(),
             lease_transitions: Some(transitions),
@@ -94,7 +91,7 @@ impl Elector {
         };
         let Some(mut lease) = self.api.get_opt(&self.name).await? else {
             // If it was deleted under its holder, that one may act until its time is up.
-            if (last_change.0.is_some() && last_change.1.elapsed() < LEASE_DURATION) || !permit().await? {
+            if (last_change.0.is_some() && last_change.1.elapsed() < LEASE) || !permit().await? {
                 return Ok(None);
             }
             let transitions = last_change.0.as_ref().and_then(|spec| spec.lease_transitions).map_or(0, next_transition);
@@ -171,7 +168,7 @@ impl Term {
 
     async fn swap(&self, lease: &mut Lease, edit: impl Fn(&mut LeaseSpec)) -> Result<()> {
         let Elector { api, name, identity } = &self.elector;
-        let failed = |cause| Error::Kubernetes { operation: format!("writing Lease {name}"), cause: Box::new(cause) };
+        let failed = |cause| error::kubernetes(format!("writing Lease {name}"), cause);
         loop {
             edit(lease.spec.get_or_insert_default());
             match api.replace(name, &PostParams::default(), lease).await {

@@ -1,51 +1,49 @@
 //! Mirrors Kubernetes, hands out work, commits plans and runs the NodeClaim lifecycle.
 //!
 //! ```text
-//! Kubernetes ─ watch ─▶ mirror ─ observers ─┬─▶ grpc: the state stream (every replica)
-//!     ▲                   ▲                 └─▶ leader: work, commits, pools, node classes
-//!     └──── store ────────┘                       ├─ lifecycle: launch, join, steer, terminate, collect
-//!        (writes, and their replies)              └─ disruption, evacuation: moves, and their pods
+//! Kubernetes ─ watch ─▶ mirror ─┬─▶ grpc: the state stream (every replica)
+//!     ▲                   ▲     └─▶ executor ◀─▶ tenon-core (the leader)
+//!     └─ writes, and their replies ─┘   └─▶ provider, records, metrics
 //! ```
 //!
-//! Beside Karpenter there is no leader (`takeover`), and `shadow` puts questions to the schedulers in its place.
-//!
-//! Kubernetes is the only durable store. Whatever the leader holds in memory only saves time, and ends with its term.
+//! This crate does the I/O, and `tenon-core` decides. Beside Karpenter there is no leader (`takeover`), and `shadow`
+//! puts questions to the schedulers in its place. Kubernetes is the only durable store.
 
-mod actors;
 mod args;
-mod conditions;
-mod disruption;
-mod distrust;
 mod error;
-mod evacuation;
-mod events;
+mod executor;
 mod grpc;
-mod leader;
 mod lease;
-mod lifecycle;
 mod manifest;
 mod metrics;
 mod mirror;
 mod provider;
 mod records;
+mod replica;
 mod role;
 mod shadow;
+mod standby;
+mod state_stream;
 mod takeover;
 
 use std::sync::Arc;
 
 pub use args::Args;
+use tenon_core::provider::ProviderId;
 use tenon_rpc::Service;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::leader::{Clients, Facts, Replica};
+use crate::executor::Clients;
 use crate::lease::Elector;
 use crate::metrics::Metrics;
 use crate::mirror::Mirror;
-use crate::provider::Provider;
+use crate::provider::{Facts, Provider};
+use crate::replica::Replica;
+use crate::role::Role;
 use crate::shadow::{Preview, Shadow};
-use crate::takeover::{Standby, Takeover};
+use crate::standby::Standby;
+use crate::takeover::Takeover;
 
 const DEFAULT_PORT: u16 = 7400;
 
@@ -64,40 +62,40 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     mirror::watch_cluster(&watches, &mirror, &args.feature_gates, &mut tasks);
     let mut providers = vec![];
     for addresses in args.providers.each() {
-        let provider = Arc::new(Provider::new(service.channel(&addresses)?, metrics.calls.clone()));
+        let provider =
+            Arc::new(Provider::new(ProviderId(providers.len()), service.channel(&addresses)?, metrics.calls.clone()));
         tasks.spawn(provider.clone().attach(watches.clone(), mirror.clone()));
         providers.push(provider);
     }
     tasks.spawn(metrics.clone().report(mirror.clone(), service.readiness()));
-    let endpoint = leader::endpoint(&args.kube).await?;
-    let preview = || Preview::new(providers.clone(), watches.clone(), Facts::new(&endpoint));
+    let facts = Arc::new(Facts::new(args.kube.config().await?.cluster_url.to_string().trim_end_matches('/')));
+    let preview = || Preview::new(providers.clone(), watches.clone(), facts.clone());
     let mut shadow = Shadow::new(mirror.clone(), preview(), args.shadow_interval, service.registry());
-    let (role, roles) = watch::channel(role::Role::Follower);
-    let routes = grpc::routes(mirror.clone(), roles);
+    let (role, roles) = watch::channel(Role::Follower);
+    let routes = grpc::routes(mirror.clone(), roles, metrics.clone());
     if args.shadow {
-        role::announce(&metrics, Some(&Standby::Shadow));
+        replica::announce(&metrics, Some(&Standby::Shadow));
         return tokio::select! {
             served = service.serve(routes) => served,
-            never = shadow.run(&role) => match never {},
+            never = shadow.run(|stage| drop(role.send_replace(Role::Standby(stage)))) => match never {},
         };
     }
-    metrics.survey(service.registry(), &mirror, &providers, !args.disable_cluster_state_observability);
+    metrics.survey(service.registry(), &mirror, !args.disable_cluster_state_observability);
 
     // The Lease has a client of its own, so that no burst of writes can cost the leader its term.
     let lease_client = args.kube.client().await?;
-    let namespace = args.leader_election_namespace.filter(|namespace| !namespace.is_empty());
+    let namespace = args.leader_election_namespace.clone().filter(|namespace| !namespace.is_empty());
     let namespace = namespace.unwrap_or_else(|| lease_client.default_namespace().to_owned());
     let takeover = Takeover {
         is_asked: args.take_over,
         elector: Elector::new(lease_client.clone(), &namespace, &args.leader_election_name),
         client: lease_client,
         mirror: mirror.clone(),
-        providers: providers.clone(),
         preview: preview().into(),
         clash: Arc::default(),
     };
     let clients = Clients::new(&args.kube).await?;
-    let replica = Replica { mirror, providers, settings: args.settings, gates: args.feature_gates, metrics, clients };
-    let shutdown = service.shutdown();
-    tokio::join!(service.serve(routes), role::play(replica, takeover, shadow, role, shutdown)).0
+    let (settings, shutdown) = (args.core_settings(), service.shutdown());
+    let replica = Replica { mirror, providers, facts, settings, metrics, clients, role, shutdown };
+    tokio::join!(service.serve(routes), replica.run(takeover, shadow)).0
 }

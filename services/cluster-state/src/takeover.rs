@@ -8,50 +8,19 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::ListParams;
 use kube::{Api, Client};
 use parking_lot::Mutex;
+use tenon_core::State;
 use tenon_model::karpenter::{self, Election, Holder};
 use tenon_model::{Object, duration};
 use tokio::time::sleep;
 
 use crate::lease::Elector;
-use crate::mirror::{Mirror, State, Subscription};
-use crate::provider::Provider;
+use crate::mirror::{Mirror, Subscription};
 use crate::shadow::Preview;
+use crate::standby::Standby;
 
 pub const POLL: Duration = Duration::from_secs(2);
 /// How long Tenon stands by after Karpenter wrote to a pool under it.
 const TRUCE: Duration = Duration::from_secs(600);
-
-/// Why this replica only reports.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Standby {
-    /// `--shadow`.
-    Shadow,
-    /// Nobody has asked for a takeover. With the sign of Karpenter.
-    NotAsked(String),
-    /// Karpenter holds the Lease that the two share.
-    Waiting(String),
-    /// Karpenter acts, and that Lease does not stop it.
-    KarpenterActs(String),
-    /// A pool has no working provider.
-    NotReady(String),
-}
-
-impl Standby {
-    pub const REASONS: [&str; 5] = ["shadow", "not_asked", "waiting", "karpenter_acts", "not_ready"];
-
-    /// One of [`Standby::REASONS`], and what a user can do about it.
-    pub fn describe(&self) -> (&'static str, String) {
-        match self {
-            Self::Shadow => ("shadow", "it was started in shadow mode".into()),
-            Self::NotAsked(sign) => {
-                ("not_asked", format!("{sign}. To take over from Karpenter, set --take-over (the chart's takeOver)"))
-            }
-            Self::Waiting(sign) => ("waiting", format!("{sign}. Tenon takes over once Karpenter is stopped")),
-            Self::KarpenterActs(sign) => ("karpenter_acts", format!("{sign}. Stop Karpenter, or both would act")),
-            Self::NotReady(why) => ("not_ready", format!("it cannot take over from Karpenter while {why}")),
-        }
-    }
-}
 
 /// What there is to see of Karpenter.
 #[derive(Debug, Default)]
@@ -100,7 +69,6 @@ pub struct Takeover {
     pub client: Client,
     pub elector: Elector,
     pub mirror: Arc<Mirror>,
-    pub providers: Vec<Arc<Provider>>,
     pub preview: tokio::sync::Mutex<Preview>,
     pub clash: Arc<Mutex<Option<Timestamp>>>,
 }
@@ -154,16 +122,15 @@ impl Takeover {
         let (mut own, others): (Vec<_>, Vec<_>) = elections.partition(|it| it.key == format!("{namespace}/{name}"));
         let (state, clash) = (self.mirror.read(), *self.clash.lock());
         let pod = karpenter::controller(&state.cluster).map(|pod| (pod.key.to_string(), pod.running));
-        Ok(Signs { own: own.pop(), others, pod, pool: self.stamped_pool(&state), clash })
+        Ok(Signs { own: own.pop(), others, pod, pool: stamped_pool(&state), clash })
     }
+}
 
-    fn stamped_pool(&self, state: &State) -> Option<(String, bool)> {
-        let stamped = state.cluster.pools.values().filter(|pool| pool.stamped_by_karpenter).map(|pool| {
-            let has_provider = self.providers.iter().any(|provider| provider.kind_of(&pool.spec.node_class).is_some());
-            (pool.name.to_string(), has_provider && pool.invalid.is_none())
-        });
-        stamped.max_by_key(|(_, is_served)| *is_served)
-    }
+fn stamped_pool(state: &State) -> Option<(String, bool)> {
+    let stamped = state.cluster.pools.values().filter(|pool| pool.stamped_by_karpenter).map(|pool| {
+        (pool.name.to_string(), state.provider_for(&pool.spec.node_class).is_some() && pool.invalid.is_none())
+    });
+    stamped.max_by_key(|(_, is_served)| *is_served)
 }
 
 #[cfg(test)]

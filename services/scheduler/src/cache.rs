@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tenon_model::timeouts::SILENCE;
 use tenon_model::{Cluster, Kind, NodeClass, Object};
 use tenon_proto::Convert;
 use tenon_proto::cluster::v1::{Revision, WatchStateRequest, WatchStateResponse};
@@ -11,9 +12,6 @@ use tokio::time::{sleep, timeout};
 use tonic::Status;
 
 use crate::ClusterState;
-
-/// The leader sends a heartbeat at least every ten seconds.
-const SILENCE: Duration = Duration::from_secs(20);
 
 /// The state at one revision. Deltas change it in place, unless a solve still holds it: then it is copied once.
 #[derive(Clone)]

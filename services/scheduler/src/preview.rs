@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tenon_model::Object;
+use tenon_model::{Object, Scope};
 use tenon_proto::Convert;
 use tenon_proto::scheduler::v1::scheduler_service_server::{SchedulerService, SchedulerServiceServer};
 use tenon_proto::scheduler::v1::{PreviewRequest, PreviewResponse};
@@ -28,7 +28,7 @@ impl SchedulerService for Server {
         for object in Vec::<Object>::from_wire(request.objects)? {
             Arc::make_mut(&mut view.cluster).insert(object);
         }
-        let (plan, _) = self.0.solve(kind, view.cluster).await?;
+        let (plan, _) = self.0.solve(kind, Scope::default(), view.cluster).await?;
         Ok(Response::new(PreviewResponse { plan: plan.to_wire(), revision: Some(view.revision) }))
     }
 }

@@ -9,7 +9,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use tenon_engine::{Input, Options};
-use tenon_model::{Cluster, Plan};
+use tenon_model::{Cluster, Plan, Scope};
 use tenon_proto::cluster::v1::WorkKind;
 use tonic::Status;
 
@@ -35,8 +35,13 @@ impl Solver {
         Self { cache, catalogues, options, durations }
     }
 
-    /// The plan, and what each pool's nodes cost.
-    pub async fn solve(&self, kind: WorkKind, cluster: Arc<Cluster>) -> Result<(Plan, BTreeMap<String, f64>), Status> {
+    /// The plan for a scope, and what each pool's nodes cost.
+    pub async fn solve(
+        &self,
+        kind: WorkKind,
+        scope: Scope,
+        cluster: Arc<Cluster>,
+    ) -> Result<(Plan, BTreeMap<String, f64>), Status> {
         let (controller, engine): (_, fn(Input) -> Plan) = match kind {
             WorkKind::Provision => ("provisioner", tenon_engine::provision),
             WorkKind::Disrupt => ("disruption", tenon_engine::disrupt),
@@ -51,7 +56,8 @@ impl Solver {
                 let (catalogs, findings) = tenon_engine::apply_overlays(&cluster, catalogs);
                 let input =
                     Input { cluster: &cluster, catalogs: &catalogs, now: Timestamp::now(), seed: SEED, options };
-                let mut plan = engine(input);
+                let mut plan = engine(Input { cluster: &scope.narrow(cluster.clone()), ..input });
+                scope.trim(&mut plan);
                 plan.findings.extend(findings);
                 (plan, tenon_engine::pool_prices(input))
             })

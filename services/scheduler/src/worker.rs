@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tenon_model::timeouts::CATCH_UP;
+use tenon_model::{Key, Scope};
 use tenon_proto::Convert;
 use tenon_proto::cluster::v1::{LeaseWorkRequest, LeaseWorkResponse, SubmitPlanRequest};
 use tokio::time::{sleep, timeout};
@@ -12,8 +14,6 @@ use tracing::Instrument;
 use crate::ClusterState;
 use crate::solver::Solver;
 
-/// Longer than this, and another replica's copy is the better one.
-const CATCH_UP: Duration = Duration::from_secs(10);
 /// A commit creates its NodeClaims before it answers, and there may be thousands.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(600);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
@@ -55,7 +55,8 @@ async fn lease(client: &mut ClusterState, solver: &Solver, name: &str) -> Result
 async fn carry_out(client: &mut ClusterState, solver: &Solver, work: LeaseWorkResponse) -> Result<(), Status> {
     let view = timeout(CATCH_UP, solver.cache.at_least(work.revision.unwrap_or_default())).await.ok().flatten();
     let view = view.ok_or_else(|| Status::deadline_exceeded("the copy of the state is behind the work"))?;
-    let (plan, pool_prices) = solver.solve(work.kind(), view.cluster).await?;
+    let scope = Scope(work.pools.iter().map(|pool| Key::from(pool.as_str())).collect());
+    let (plan, pool_prices) = solver.solve(work.kind(), scope, view.cluster).await?;
     let mut request = Request::new(SubmitPlanRequest {
         lease_id: work.lease_id,
         revision: Some(view.revision),

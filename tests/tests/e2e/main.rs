@@ -7,14 +7,17 @@ mod deploy;
 mod failures;
 mod features;
 mod inspect;
+mod leadership;
 mod monitoring;
 mod provider;
 mod replacement;
 mod scaling;
+mod simulator;
 mod stuck;
 mod takeover;
 mod termination;
 mod tracing;
+mod upgrade;
 mod vendor;
 
 fn setup() -> tenon_tests::Setup {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tenon_k8s::records::Group;
 use tenon_model::conditions::{DISRUPTION_REASON, DRAINED, INITIALIZED, LAUNCHED, REGISTERED, VOLUMES_DETACHED};
-use tenon_model::{Cluster, Node, NodeClaim, Pod, Resources, Status};
+use tenon_model::{Cause, Cluster, Node, NodeClaim, Pod, Resources, Status};
 
 use super::style::Tone;
 
@@ -95,11 +95,11 @@ impl<'a> Machine<'a> {
     }
 
     /// What its claim says that it waits for, on the way in or out.
-    pub(super) fn obstacle(&self) -> Option<&'a str> {
+    pub(super) fn obstacle(&self) -> Option<Cause> {
         let steps: &[&str] =
             if self.deleted().is_some() { &[DRAINED, VOLUMES_DETACHED] } else { &[LAUNCHED, REGISTERED, INITIALIZED] };
         let mut conditions = steps.iter().filter_map(|kind| self.claim?.status.conditions.get(kind));
-        Some(&conditions.find(|it| it.status != Status::True && !it.message.is_empty())?.message)
+        conditions.find(|it| it.status != Status::True && !it.message.is_empty()).map(Cause::from)
     }
 }
 

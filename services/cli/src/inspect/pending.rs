@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tenon_k8s::records::{Group, PodReasons};
 use tenon_model::{Cluster, NodeClaim, Pod};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Wait<'a> {
     Gated,
     /// A DaemonSet's pod, which has only one node to go to.
@@ -14,8 +14,7 @@ pub(super) enum Wait<'a> {
     Placed(&'a str),
     /// This claim.
     Bought(&'a str),
-    /// With the reason.
-    NoNode(&'a str),
+    NoNode(&'a Group),
     Untried,
     Unplanned,
 }
@@ -53,7 +52,7 @@ impl<'a> Waits<'a> {
             // The reasons lag behind the claims by some seconds.
             (Some(claim), None, _) if !claim.is_initialized() => Wait::Bought(&claim.name),
             (_, Some(host), _) => Wait::Placed(&host.text),
-            (_, _, Some(group)) => Wait::NoNode(&group.text),
+            (_, _, Some(group)) => Wait::NoNode(group),
             (Some(claim), ..) => Wait::Bought(&claim.name),
             _ if pod.unschedulable => Wait::Unplanned,
             _ => Wait::Untried,
@@ -69,7 +68,7 @@ impl<'a> Wait<'a> {
             Self::OwnNode => "a DaemonSet's pod, waiting for its own node",
             Self::Placed(_) => "fits a node that is there or on its way",
             Self::Bought(_) => "a node has been bought for it",
-            Self::NoNode(reason) => reason,
+            Self::NoNode(group) => &group.text,
             Self::Untried => "kube-scheduler has not tried it yet",
             Self::Unplanned => "Tenon has not planned for it yet",
         }

@@ -58,14 +58,7 @@ pub(super) fn repair(cluster: &mut Cluster, gates: &FeatureGates, now: Timestamp
             None => {}
         }
     }
-    delete(cluster, &due, now);
+    let doomed = cluster.claims.values_mut().filter(|claim| due.contains(&claim.name));
+    doomed.for_each(|claim| Arc::make_mut(claim).deleted = Some(now));
     due
-}
-
-pub(super) fn delete<'a>(cluster: &mut Cluster, claims: impl IntoIterator<Item = &'a Key>, now: Timestamp) {
-    for name in claims {
-        if let Some(claim) = cluster.claims.get_mut(name) {
-            Arc::make_mut(claim).deleted = Some(now);
-        }
-    }
 }

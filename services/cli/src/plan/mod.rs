@@ -66,8 +66,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     };
     documents.extend(from_files);
 
+    let memories: Vec<_> = documents.extract_if(.., |document| snapshot::memory(document).is_some()).collect();
     let mut cluster = inventory::cluster(documents, &catalog, &mut notes).map_err(BadInput::new)?;
     let (gates, now) = (&args.feature_gates, taken.unwrap_or_else(Timestamp::now));
+    for document in &memories {
+        if let Some(Err(error)) = snapshot::memory(document).map(|text| tenon_core::recall(text, &mut cluster, now)) {
+            notes.add(format!("{}: it was ignored, because its content is damaged: {error}", document.label()));
+        }
+    }
     features::apply_gates(&mut cluster, gates, &mut notes);
     let catalogs = pools::connect(&mut cluster, &catalog, &mut notes);
     let unhealthy = features::repair(&mut cluster, gates, now, &mut notes);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
-use tenon_model::{CPU, Catalog, Catalogs, Cluster, Kind, Labels, MEMORY, NodeClaim, PodRef};
+use tenon_model::{CPU, Catalog, Catalogs, Cause, Cluster, Kind, Labels, MEMORY, NodeClaim, PodRef};
 
 use super::solve::Solution;
 use crate::catalog;
@@ -61,12 +61,14 @@ pub(super) struct Keep<'a> {
     /// Why it should go, if it is held back.
     pub(super) wanted: Option<String>,
     pub(super) reason: &'a str,
+    cause: &'a Cause,
 }
 
 #[derive(Serialize)]
 pub(super) struct Unschedulable<'a> {
     pub(super) pod: &'a str,
     pub(super) reason: &'a str,
+    causes: &'a [Cause],
 }
 
 #[derive(Serialize)]
@@ -112,7 +114,12 @@ impl<'a> Report<'a> {
         let keep = plan.kept.iter().map(|kept| {
             let node = cluster.claims.get(&kept.claim).map(|claim| claim.status.node_name.as_str());
             let node = node.filter(|name| !name.is_empty()).unwrap_or(&kept.claim);
-            Keep { node, wanted: kept.wanted.map(|reason| reason.to_string()), reason: &kept.message }
+            Keep {
+                node,
+                wanted: kept.wanted.map(|reason| reason.to_string()),
+                reason: &kept.cause.message,
+                cause: &kept.cause,
+            }
         });
 
         let gated = cluster.pods.values().filter(|pod| pod.shape.gated && pod.is_active()).count();
@@ -129,7 +136,13 @@ impl<'a> Report<'a> {
             remove,
             keep: keep.collect(),
             unschedulable: (plan.unschedulable.iter())
-                .flat_map(|group| group.pods.iter().map(|pod| Unschedulable { pod: &pod.key, reason: &group.reason }))
+                .flat_map(|group| {
+                    group.pods.iter().map(|pod| Unschedulable {
+                        pod: &pod.key,
+                        reason: &group.reason,
+                        causes: &group.causes,
+                    })
+                })
                 .collect(),
             price_per_hour: Prices { before: rounded(before), after: rounded(before + added - saved) },
             solve_seconds: solution.took.as_secs_f64(),
@@ -160,12 +173,12 @@ fn removals<'a>(cluster: &'a Cluster, solution: &'a Solution, prices: &BTreeMap<
 
 fn note_findings(solution: &Solution, notes: &mut Notes) {
     for finding in &solution.plan.findings {
-        let Some(message) = finding.fault.as_ref().map(|fault| &fault.message) else { continue };
+        let Some(Cause { message, fields, .. }) = &finding.fault else { continue };
         match finding.kind {
             Kind::NodeOverlay => notes.add(format!("NodeOverlay {}: it is not applied: {message}", finding.key)),
             Kind::NodePool => notes.add(format!("NodePool {}: it stays short of its replicas: {message}", finding.key)),
             // The plan itself shows the nodes that a buffer waits for.
-            _ if message.contains("No node can") => notes.add(format!("CapacityBuffer {}: {message}", finding.key)),
+            _ if fields.contains_key("error") => notes.add(format!("CapacityBuffer {}: {message}", finding.key)),
             _ => {}
         }
     }

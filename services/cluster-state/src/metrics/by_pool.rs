@@ -10,7 +10,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use tokio::time::Instant;
 
-use super::Labels;
+use super::series::Labels;
 
 /// Long enough for a pool's last counts to be scraped.
 const AFTERLIFE: Duration = Duration::from_secs(600);

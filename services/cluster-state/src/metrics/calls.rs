@@ -15,7 +15,7 @@ use tonic::body::Body;
 use tonic::{Code, Status};
 use tower::Service;
 
-use super::{Histograms, Labels, SECONDS, add, add_as};
+use super::series::{Histograms, Labels, SECONDS, add, add_as};
 
 #[derive(Clone)]
 pub struct ProviderCalls {

@@ -6,13 +6,13 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use tenon_core::Change;
 use tenon_model::conditions::{INSTANCE_TERMINATING, REGISTERED};
 use tenon_model::{NodeClaim, Object, keys};
 
 use super::by_pool::ByPool;
+use super::series::{Histograms, Labels, add, add_as, label, seconds_since};
 use super::summary::Summary;
-use super::{Histograms, Labels, add, add_as, label, seconds_since};
-use crate::mirror::Change;
 
 const LIFETIME_HOURS: [f64; 14] = [0.25, 0.5, 1., 2., 4., 8., 12., 24., 48., 72., 120., 240., 480., 720.];
 

@@ -5,8 +5,8 @@ use std::fmt;
 
 use tenon_model::{Cluster, Node, Pod, Resources, keys};
 
-use super::page::resource_type;
-use super::{Page, seconds_since};
+use super::page::{Page, resource_type};
+use super::series::seconds_since;
 
 /// What a node's pods request.
 #[derive(Default)]

@@ -12,7 +12,8 @@ use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
 use super::by_pool::Prune;
-use super::{Labels, Page};
+use super::page::Page;
+use super::series::Labels;
 
 const QUANTILES: [f64; 5] = [0.0, 0.5, 0.9, 0.99, 1.0];
 /// Quantiles are of the last ten minutes, or of as many of their newest samples as are kept.

@@ -5,15 +5,19 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::gauge::Gauge;
+use tenon_core::metric_label;
 use tenon_model::conditions::{DISRUPTION_REASON, INSTANCE_TERMINATING, READY};
-use tenon_model::{Cluster, Key, NodeClaim, NodePool, Plan, Reason};
+use tenon_model::{Cluster, Code, Key, NodeClaim, NodePool, Plan, Reason};
 
-use super::{Metrics, Page, objects, seconds_since};
-use crate::disruption::metric_label;
+use super::objects;
+use super::page::Page;
+use super::series::seconds_since;
+use super::waits::Waits;
 use crate::mirror::Mirror;
-use crate::provider::Provider;
 
 pub(super) const REASONS: [Reason; 5] =
     [Reason::Empty, Reason::Underutilized, Reason::Drifted, Reason::Expired, Reason::DaemonSetPending];
@@ -29,20 +33,23 @@ pub(super) struct Findings {
     /// Claims with a cause to go: those in a move, and those that are held back.
     chosen: Vec<(Key, Reason)>,
     blocked: Vec<(Key, Reason)>,
+    kept: Vec<(Key, Code)>,
 }
 
 impl Findings {
     pub fn note_search(&mut self, plan: &Plan) {
         let moves = plan.moves.iter();
         self.chosen = moves.flat_map(|step| step.removals.iter().map(|it| (it.claim.clone(), step.reason))).collect();
+        self.kept = plan.kept.iter().map(|kept| (kept.claim.clone(), kept.cause.code)).collect();
         self.blocked = plan.kept.iter().filter_map(|kept| Some((kept.claim.clone(), kept.wanted?))).collect();
     }
 }
 
 pub(super) struct Survey {
-    pub metrics: Metrics,
+    pub leader: Gauge,
+    pub waits: Arc<Waits>,
+    pub findings: Arc<Mutex<Findings>>,
     pub mirror: Arc<Mirror>,
-    pub providers: Vec<Arc<Provider>>,
     pub objects: bool,
 }
 
@@ -54,16 +61,23 @@ impl fmt::Debug for Survey {
 
 impl Collector for Survey {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        if self.metrics.leader.get() == 0 {
+        if self.leader.get() == 0 {
             return Ok(());
         }
         // A large cluster's page takes long to write, and must hold up neither the watches nor the Lease.
         tokio::task::block_in_place(|| {
-            let (page, findings) = (&mut Page(encoder), self.metrics.findings.lock().clone());
-            let cluster = self.mirror.read().cluster.clone();
+            let (page, findings) = (&mut Page(encoder), self.findings.lock().clone());
+            let (cluster, providers) = {
+                let state = self.mirror.read();
+                (state.cluster.clone(), state.providers.clone())
+            };
             page.gauge("karpenter_cluster_state_node_count", "Nodes in the mirror", cluster.nodes.len() as f64)?;
             page.gauge("tenon_unreadable_objects", "Objects that cannot be read", cluster.unreadable.len() as f64)?;
-            page.gauge("tenon_closures", "Sets of offerings that a cloud has refused", cluster.closures.len() as f64)?;
+            page.gauge(
+                "tenon_closures",
+                "Sets of offerings that a cloud has refused",
+                cluster.unavailable_offerings.len() as f64,
+            )?;
             page.gauge(
                 "tenon_purchase_brakes",
                 "Workloads for which purchases are braked",
@@ -71,12 +85,11 @@ impl Collector for Survey {
             )?;
             pools(page, &cluster, &findings)?;
             claims(page, &cluster, &findings)?;
-            self.metrics.waits.write(page, self.objects)?;
+            self.waits.write(page, self.objects)?;
             let loads = objects::loads(&cluster);
             objects::utilization(page, &cluster, &loads)?;
             if self.objects {
-                let handshakes = self.providers.iter().filter_map(|provider| provider.handshake());
-                objects::nodes(page, &cluster, &loads, handshakes.flat_map(|it| &it.well_known_labels))?;
+                objects::nodes(page, &cluster, &loads, providers.values().flat_map(|it| &it.well_known_labels))?;
                 objects::pods(page, &cluster)?;
             }
             Ok(())
@@ -142,7 +155,11 @@ fn claims(page: &mut Page, cluster: &Cluster, findings: &Findings) -> fmt::Resul
             ([("reason", metric_label(reason))], count as f64)
         })
     };
-    let Findings { chosen, blocked, .. } = findings;
+    let Findings { chosen, blocked, kept, .. } = findings;
+    let mut by_cause = BTreeMap::<_, f64>::new();
+    let staying = kept.iter().filter(|(name, _)| cluster.claims.get(name).is_some_and(|claim| !claim.is_leaving()));
+    staying.for_each(|(_, code)| *by_cause.entry([("cause", code.name())]).or_default() += 1.0);
+    page.gauges("tenon_kept_nodes", "Nodes that stay, by cause", by_cause)?;
     page.gauges(
         "karpenter_voluntary_disruption_eligible_nodes",
         "Nodes with cause to go",

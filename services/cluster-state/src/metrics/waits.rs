@@ -1,6 +1,6 @@
 //! How long pods wait: for a decision, for a node, and until they are Ready.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,11 +8,12 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-use tenon_model::{Cluster, Key, Object, Plan, Pod};
+use tenon_core::Change;
+use tenon_model::{Cluster, Code, Key, Object, Plan, Pod};
 
+use super::page::Page;
+use super::series::{SECONDS, add_as, seconds_since};
 use super::summary::Summary;
-use super::{Page, SECONDS, add_as, seconds_since};
-use crate::mirror::Change;
 
 pub(super) struct Waits {
     /// The pods that have never been Ready.
@@ -29,14 +30,22 @@ struct Wait {
     pod: Arc<Pod>,
     /// When kube-scheduler was seen to refuse it.
     refused: Option<Timestamp>,
-    /// When a plan first had a seat for it, if the last one had.
+    /// When a plan first had a place for it, if the last one had.
     planned: Option<Timestamp>,
     decided: bool,
+    /// Why the last plan left it out, if it did.
+    causes: Arc<[Code]>,
 }
 
 impl Wait {
     fn new(pod: &Arc<Pod>) -> Self {
-        Self { pod: pod.clone(), refused: pod.is_pending().then(Timestamp::now), planned: None, decided: false }
+        Self {
+            pod: pod.clone(),
+            refused: pod.is_pending().then(Timestamp::now),
+            planned: None,
+            decided: false,
+            causes: Arc::default(),
+        }
     }
 
     fn is_undecided(&self) -> bool {
@@ -92,15 +101,19 @@ impl Waits {
 
     pub fn decide(&self, plan: &Plan) {
         let launched = plan.launches.iter().flat_map(|launch| &launch.pods);
-        let seated = launched.chain(plan.placements.iter().flat_map(|placement| &placement.pods));
-        let left = plan.unschedulable.iter().flat_map(|group| &group.pods);
+        let placed = launched.chain(plan.placements.iter().flat_map(|placement| &placement.pods));
+        let left = plan.unschedulable.iter().flat_map(|group| {
+            let codes: Arc<[_]> = BTreeSet::from_iter(group.causes.iter().map(|it| it.code)).into_iter().collect();
+            group.pods.iter().map(move |pod| (pod, Some(codes.clone())))
+        });
         let (mut pods, now) = (self.pods.lock(), Timestamp::now());
-        for (pod, has_seat) in seated.map(|pod| (pod, true)).chain(left.map(|pod| (pod, false))) {
+        for (pod, causes) in placed.map(|pod| (pod, None)).chain(left) {
             let Some(wait) = pods.get_mut(&pod.key).filter(|wait| wait.pod.uid == pod.uid) else { continue };
             if !std::mem::replace(&mut wait.decided, true) {
                 self.decision.observe(wait.refused.map_or(0.0, seconds_since));
             }
-            wait.planned = has_seat.then(|| wait.planned.unwrap_or(now));
+            wait.planned = causes.is_none().then(|| wait.planned.unwrap_or(now));
+            wait.causes = causes.unwrap_or_default();
         }
     }
 
@@ -116,9 +129,13 @@ impl Waits {
             "Pending pods that the last plan left out",
             provisioner(Wait::is_unschedulable),
         )?;
+        let mut by_cause = BTreeMap::<_, f64>::new();
+        let causes = waits.iter().filter(|wait| wait.is_unschedulable()).flat_map(|wait| wait.causes.iter());
+        causes.for_each(|code| *by_cause.entry([("cause", code.name())]).or_default() += 1.0);
+        page.gauges("tenon_unschedulable_pods", "Pending pods that the last plan left out, by cause", by_cause)?;
         let promised = waits.iter().filter(|wait| wait.pod.is_waiting()).filter_map(|wait| wait.planned);
         let longest = promised.min().map_or(0.0, seconds_since);
-        page.gauge("tenon_planned_pod_longest_wait_seconds", "Since a pod that still waits got a seat", longest)?;
+        page.gauge("tenon_planned_pod_longest_wait_seconds", "Since a pod that still waits was planned for", longest)?;
         if !objects {
             return Ok(());
         }
@@ -136,8 +153,8 @@ impl Waits {
         ages("karpenter_pods_unbound_time_seconds", "Since its creation", |wait| {
             wait.pod.node_name.is_none().then_some(wait.pod.created)
         })?;
-        ages("karpenter_pods_provisioning_unstarted_time_seconds", "Since it got a seat", |wait| wait.planned)?;
-        ages("karpenter_pods_provisioning_unbound_time_seconds", "Since it got a seat", |wait| {
+        ages("karpenter_pods_provisioning_unstarted_time_seconds", "Since it was planned for", |wait| wait.planned)?;
+        ages("karpenter_pods_provisioning_unbound_time_seconds", "Since it was planned for", |wait| {
             wait.planned.filter(|_| wait.pod.node_name.is_none())
         })?;
         ages("karpenter_pods_provisioning_scheduling_undecided_time_seconds", "Since its refusal", |wait| {

@@ -10,23 +10,16 @@ use kube::core::{DeserializeGuard, Request};
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tenon_core::effect::{Guard, Precondition};
+use tenon_core::{Observed, State};
 use tenon_k8s::compact::{self, Compact, Invalid};
 use tenon_model::{Key, Kind, Object};
 
-use super::{Mirror, Observed, State};
-use crate::error::{Error, Result};
+use super::shared::Mirror;
+use crate::error::{self, Error, Result};
 
 /// A Node takes some 60 kB while it is being read, and a page is read whole.
 const PAGE_SIZE: u32 = 100;
-
-/// What must still be true of an object for a write to it to go through.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Guard {
-    /// It is as the caller saw it.
-    Unchanged,
-    /// It is the same object, by its UID. For writes that depend on nothing else.
-    Same,
-}
 
 pub struct Store<K: Resource> {
     pub(super) client: Client,
@@ -107,10 +100,12 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 let version = page.metadata.resource_version.unwrap_or_default();
+                // What a selector leaves out may exist by the same name, as a StatefulSet's pod does on another node.
+                let is_whole = params.field_selector.is_none() && params.label_selector.is_none();
                 let gone = |key| Observed {
                     kind: self.kind,
                     key,
-                    version: version.parse().unwrap_or(0),
+                    version: version.parse().ok().filter(|_| is_whole).unwrap_or(0),
                     object: None,
                     node: None,
                 };
@@ -123,13 +118,13 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
     /// Reads one object, uncached. Fails if it is unreadable, since the mirror then has an old version of it or none.
     pub async fn refresh(&self, key: &Key) -> Result<()> {
         let (request, name) = self.address(key);
-        match self.send("reading", key, request.get(name, &GetParams::default())).await {
+        match self.exchange(request.get(name, &GetParams::default())).await {
             Ok(object) => self.record(object),
-            Err(error) if error.api_status().is_some_and(names_an_object) => {
+            Err(kube::Error::Api(status)) if names_an_object(&status) => {
                 let gone = Observed { kind: self.kind, key: key.clone(), version: 0, object: None, node: None };
                 self.mirror.update(|state| state.observe(gone, None));
             }
-            Err(error) => return Err(error),
+            Err(cause) => return Err(error::kubernetes(format!("reading {}", self.describe(key)), cause)),
         }
         match self.mirror.read().why_unreadable(self.kind, key) {
             Some(error) => Err(Error::Other(format!("cannot read {}: {error}", self.describe(key)))),
@@ -137,21 +132,14 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
         }
     }
 
-    pub async fn create(&self, key: &Key, object: &Value) -> Result<()> {
+    pub async fn create(&self, key: &Key, object: Value) -> Result<()> {
         let request = self.address(key).0.create(&PostParams::default(), object.to_string().into_bytes());
+        drop(object);
         self.send("creating", key, request).await.map(|object| self.record(object))
     }
 
     /// A merge patch; a strategic one on Kubernetes' own kinds.
-    pub async fn patch(&self, object: &Object, guard: Guard, patch: Value) -> Result<()> {
-        self.patch_part(object, guard, None, patch).await
-    }
-
-    pub async fn patch_status(&self, object: &Object, guard: Guard, status: Value) -> Result<()> {
-        self.patch_part(object, guard, Some("status"), json!({"status": status})).await
-    }
-
-    async fn patch_part(&self, object: &Object, guard: Guard, part: Option<&str>, mut patch: Value) -> Result<()> {
+    pub async fn patch(&self, object: &Object, guard: Guard, part: Option<&str>, mut patch: Value) -> Result<()> {
         let key = object.key();
         let (field, value) = self.precondition(object, guard)?;
         patch["metadata"][field] = value.clone();
@@ -208,12 +196,10 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
     }
 
     fn precondition(&self, object: &Object, guard: Guard) -> Result<(&'static str, Value)> {
-        let precondition = match (guard, object) {
-            (Guard::Same, Object::Pod(pod)) => Some(("uid", json!(*pod.uid))),
-            (Guard::Same, Object::Node(node)) => Some(("uid", json!(*node.uid))),
-            (Guard::Same, Object::NodeClaim(claim)) => Some(("uid", json!(*claim.uid))),
-            _ => self.mirror.read().version_of(object).map(|version| ("resourceVersion", json!(version.to_string()))),
-        };
+        let precondition = guard.precondition(&self.mirror.read(), object).map(|it| match it {
+            Precondition::Uid(uid) => ("uid", json!(uid)),
+            Precondition::Version(version) => ("resourceVersion", json!(version.to_string())),
+        });
         precondition.ok_or_else(|| Error::Stale(self.describe(&object.key())))
     }
 
@@ -274,19 +260,16 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
         }
     }
 
-    async fn send<T: DeserializeOwned>(
-        &self,
-        verb: &str,
-        key: &str,
-        request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> Result<T> {
-        let reply = async { self.client.request(request.map_err(kube::Error::BuildRequest)?).await };
-        reply.await.map_err(|cause| Error::Kubernetes {
-            operation: format!("{verb} {}", self.describe(key)),
-            cause: cause.into(),
-        })
+    async fn send<T: DeserializeOwned>(&self, verb: &str, key: &str, request: Built) -> Result<T> {
+        self.exchange(request).await.map_err(|cause| error::kubernetes(format!("{verb} {}", self.describe(key)), cause))
+    }
+
+    async fn exchange<T: DeserializeOwned>(&self, request: Built) -> kube::Result<T> {
+        self.client.request(request.map_err(kube::Error::BuildRequest)?).await
     }
 }
+
+type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 /// Whether a reply says that the object is absent. A proxy's 404, or that of a missing CRD, says nothing of the kind.
 fn names_an_object(status: &kube::core::Status) -> bool {

@@ -17,13 +17,15 @@ use kube::core::DeserializeGuard;
 use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 use tenon_compat::{FeatureGates, Gate};
+use tenon_core::Observed;
 use tenon_k8s::compact::Compact;
 use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Mirror, Observed, Store};
-use crate::error::{Error, Result};
+use super::shared::Mirror;
+use super::store::Store;
+use crate::error::{self, Error, Result};
 
 /// The server ends each watch after this long. One that outlasts it by much has lost its connection.
 const WATCH_SECONDS: u32 = 60;
@@ -115,7 +117,7 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
     }
 
     async fn watch(&self, version: &mut String) -> Result<()> {
-        let failed = |cause| Error::Kubernetes { operation: "watching".into(), cause: Box::new(cause) };
+        let failed = |cause| error::kubernetes("watching", cause);
         let request = self.request(None).watch(&WatchParams::default().timeout(WATCH_SECONDS), version);
         let request = request.map_err(kube::Error::BuildRequest).map_err(failed)?;
         let start = Instant::now();

@@ -5,15 +5,14 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tenon_core::text::shorten;
+use tenon_core::{Change, MoveRecord, State};
 use tenon_k8s::records::{Entry, HISTORY, Step};
 use tenon_model::conditions::DRIFTED;
 use tenon_model::{Key, NodeClaim, Object, Reason, keys};
 use tokio::sync::Notify;
 
-use super::{Page, Shelf};
-use crate::disruption::Record;
-use crate::events::shorten;
-use crate::mirror::{Change, State};
+use super::shelf::{Page, Shelf};
 
 const PAGES: u64 = 16;
 const PAGE_BYTES: usize = 256 << 10;
@@ -84,7 +83,8 @@ impl History {
         }
         if old.annotations.get(keys::DISRUPTION) != new.annotations.get(keys::DISRUPTION) {
             self.memory.lock().draining.remove(&new.name);
-            if let Some(record) = Record::on(new).filter(|it| Record::on(old).is_none_or(|old| old.id != it.id)) {
+            if let Some(record) = MoveRecord::on(new).filter(|it| MoveRecord::on(old).is_none_or(|old| old.id != it.id))
+            {
                 let drift = new.status.conditions.get(DRIFTED).filter(|_| record.reason == Reason::Drifted);
                 let message = drift.map_or_else(String::new, |drift| shorten(&drift.reason, MAX_WORD));
                 self.add(Entry { reason: record.reason.to_string(), message, ..leaving(Step::Disrupting, new) });
@@ -98,7 +98,7 @@ impl History {
 
     /// Empty if Tenon has not asked for it to go, or another leader has.
     fn cause(&self, claim: &NodeClaim) -> String {
-        let moving = Record::on(claim).map(|record| record.reason.to_string());
+        let moving = MoveRecord::on(claim).map(|record| record.reason.to_string());
         let deleting = self.memory.lock().causes.get(&claim.name).cloned();
         deleting.or(moving).unwrap_or_default()
     }
@@ -114,7 +114,7 @@ impl History {
     }
 
     /// Loses nothing if it fails or is cancelled.
-    pub(super) async fn flush(&self, shelf: &Shelf<'_>) -> kube::Result<()> {
+    pub async fn flush(&self, shelf: &Shelf) -> kube::Result<()> {
         let mut newest = self.page.lock().await;
         let (page, unsaved) = match &mut *newest {
             Some(newest) => newest,
@@ -178,13 +178,13 @@ fn coming(event: Step, state: &State, claim: &NodeClaim) -> Entry {
     let mentions =
         |other: &NodeClaim| other.annotations.get(keys::DISRUPTION).is_some_and(|it| it.contains(&*claim.name));
     let members = state.moves().filter_map(|id| state.members_of(id).next()).filter(|member| mentions(member));
-    let record = members.filter_map(|member| Record::on(&member)).find(|it| it.replacements.contains(&claim.name));
+    let record = members.filter_map(|member| MoveRecord::on(&member)).find(|it| it.replacements.contains(&claim.name));
     let (reason, related) = record.map_or(("Provisioned".into(), vec![]), |it| (it.reason.to_string(), it.claims));
     Entry { reason, ..entry(event, claim, claim.annotations.get(keys::TRACEPARENT), related) }
 }
 
 fn leaving(event: Step, claim: &NodeClaim) -> Entry {
-    match Record::on(claim) {
+    match MoveRecord::on(claim) {
         Some(record) => entry(event, claim, Some(&record.traceparent), record.replacements),
         // Until it is Ready, it is still in the trace of its launch.
         None => {
@@ -215,7 +215,7 @@ mod tests {
     type Stored = Arc<Mutex<BTreeMap<String, Value>>>;
 
     /// Keeps what is applied, and fails the third write.
-    fn shelf(stored: &Stored) -> Shelf<'static> {
+    fn shelf(stored: &Stored) -> Shelf {
         let (stored, writes) = (stored.clone(), Arc::new(Mutex::new(0)));
         let service = tower::service_fn(move |request: http::Request<Body>| {
             let (stored, writes) = (stored.clone(), writes.clone());
@@ -234,7 +234,7 @@ mod tests {
                 Ok::<_, tower::BoxError>(http::Response::builder().status(code).body(body)?)
             }
         });
-        Shelf { api: kube::Api::default_namespaced(kube::Client::new(service, "n")), lease: "l" }
+        Shelf::new(&kube::Client::new(service, "n"), ("n", "l"))
     }
 
     #[tokio::test]

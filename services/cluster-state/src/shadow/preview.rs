@@ -1,24 +1,25 @@
 //! Turns a copy of the cluster into what Tenon would see after a takeover, and notes what would stand in the way of one.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
+use tenon_core::drift::{self, drift_after_takeover};
+use tenon_core::effect::CloudCall;
+use tenon_core::provider::{DriftReport, ResolvedClass};
 use tenon_model::conditions::{DRIFTED, READY};
-use tenon_model::{Cluster, Condition, Conditions, Key, NodeClass, NodeClassRef, Status, Table};
-use tenon_proto::provider::v1::{Capability, PreviewNodeClassRequest, ResolveNodeClassResponse};
+use tenon_model::{Cluster, Condition, Conditions, Key, NodeClaim, NodeClass, NodeClassRef, Status, Table};
+use tenon_proto::provider::v1::{Capability, ClusterFacts};
 use tokio::time::Instant;
 
 use super::report::{Obstacle, ObstacleKind};
-use crate::conditions::Edit;
-use crate::disruption::{drift_after_takeover, provider_drift};
 use crate::error::{Error, Result};
-use crate::leader::{Facts, buffers};
-use crate::mirror::Mirror;
-use crate::provider::Provider;
+use crate::manifest;
+use crate::mirror::{Mirror, read_buffer_source};
+use crate::provider::{Facts, Provider};
 
 /// As often as a leader asks, so as not to use up the other autoscaler's share of the cloud's rate limits.
 const RECHECK: Duration = Duration::from_secs(300);
@@ -27,7 +28,7 @@ const RECHECK_UNREADY: Duration = Duration::from_secs(10);
 pub struct Preview {
     providers: Vec<Arc<Provider>>,
     client: Client,
-    facts: Facts,
+    facts: Arc<Facts>,
     known: HashMap<Key, Checked>,
 }
 
@@ -36,17 +37,17 @@ struct Checked {
     stored: Arc<NodeClass>,
     resolved: Arc<NodeClass>,
     /// By the claim's UID.
-    drift: HashMap<Key, String>,
+    drift: BTreeMap<Key, String>,
     until: Instant,
 }
 
 impl Preview {
-    pub fn new(providers: Vec<Arc<Provider>>, client: Client, facts: Facts) -> Self {
+    pub fn new(providers: Vec<Arc<Provider>>, client: Client, facts: Arc<Facts>) -> Self {
         Self { providers, client, facts, known: HashMap::new() }
     }
 
     pub async fn attached(&self) {
-        futures::future::join_all(self.providers.iter().map(|provider| provider.attached())).await;
+        futures::future::join_all(self.providers.iter().map(|provider| provider.attached(None))).await;
     }
 
     pub async fn take_over(&mut self, cluster: &mut Cluster) -> Vec<Obstacle> {
@@ -121,28 +122,28 @@ impl Preview {
         let failed = |error: Error| format!("{}: {error}", stored.reference);
         let facts = self.facts.get(&self.client).await;
         let mut resolved = stored.clone();
-        if provider.handshake().is_some_and(|handshake| handshake.can(Capability::PreviewNodeClass)) {
-            let request =
-                PreviewNodeClassRequest { node_class: Some(stored.as_ref().into()), cluster: Some(facts.clone()) };
-            let reply = provider.client().preview_node_class(request).await;
-            let reply = reply.map_err(Error::provider("preview a node class")).map_err(failed)?.into_inner();
-            resolved = Arc::new(with_status(stored, reply.resolved.unwrap_or_default()).map_err(failed)?);
+        if provider.can(Capability::PreviewNodeClass) {
+            let previewed = provider.preview_class(stored, facts.clone()).await;
+            resolved = Arc::new(previewed.and_then(|it| with_status(stored, it)).map_err(failed)?);
         }
         let (drift, lifetime) = if resolved.conditions.is_true(READY) {
             let own = cluster.claims.values().filter(|it| it.spec.node_class == stored.reference && it.is_launched());
             let own: Vec<_> = own.cloned().collect();
-            (provider_drift(provider, &resolved, &facts, &own).await.map_err(failed)?.reasons, RECHECK)
+            (provider_drift(provider, &resolved, facts, &own).await.map_err(failed)?, RECHECK)
         } else {
-            (HashMap::new(), RECHECK_UNREADY)
+            (BTreeMap::new(), RECHECK_UNREADY)
         };
         Ok(Checked { stored: stored.clone(), resolved, drift, until: Instant::now() + lifetime })
     }
 
     async fn size_buffers(&self, cluster: &mut Cluster, obstacles: &mut Vec<Obstacle>) {
         for (key, buffer) in &cluster.buffers {
-            match buffers::size(&self.client, buffer).await {
-                Ok(sizing) => {
-                    let headroom = sizing.map_or_else(|_| buffer.no_headroom(), |it| it.headroom);
+            let source =
+                if buffer.invalid.is_some() { Ok(None) } else { read_buffer_source(&self.client, buffer).await };
+            match source {
+                Ok(source) => {
+                    let headroom =
+                        tenon_core::size_buffer(buffer, source.as_ref()).unwrap_or_else(|_| buffer.no_headroom());
                     cluster.headroom.insert(key.clone(), headroom.into());
                 }
                 Err(error) => obstacles.push(ObstacleKind::Unreadable.of(format!("CapacityBuffer {key}: {error}"))),
@@ -173,29 +174,42 @@ impl Preview {
             let drifted = claim.status.conditions.is_true(DRIFTED);
             if let Some(reason) = drift_after_takeover(claim, pool, by_provider).filter(|_| !drifted) {
                 obstacles.push(ObstacleKind::NewDrift.of(format!("nodeclaim/{} would drift: {reason}", claim.name)));
-                let condition = condition(DRIFTED.into(), Status::True, reason.into(), String::new());
+                // With no time, so that the same answer makes the same object.
+                let (kind, reason) = (DRIFTED.into(), reason.into());
+                let condition = Condition { kind, status: Status::True, reason, ..Condition::default() };
                 Arc::make_mut(claim).status.conditions.0.insert(0, condition);
             }
         }
     }
 }
 
-/// With no time of its own, so that the same answer makes the same object.
-fn condition(kind: String, status: Status, reason: String, message: String) -> Condition {
-    Condition { kind, status, reason, message, since: Timestamp::UNIX_EPOCH, ..Condition::default() }
+/// By the claim's UID.
+async fn provider_drift(
+    provider: &Provider,
+    class: &Arc<NodeClass>,
+    facts: ClusterFacts,
+    claims: &[Arc<NodeClaim>],
+) -> Result<BTreeMap<Key, String>> {
+    let (mut report, mut sold, now) = (DriftReport::default(), BTreeSet::new(), Timestamp::now());
+    if provider.can(Capability::Drift) {
+        let call = CloudCall::CheckDrift { class: class.clone(), claims: claims.to_vec() };
+        report = provider.call(call, Some(facts)).await?.try_into()?;
+    }
+    if drift::needs_types(claims, now) {
+        sold = provider.call(CloudCall::ListTypes(class.clone()), None).await?.try_into()?;
+    }
+    Ok(drift::reasons(claims, &report, &sold, now))
 }
 
 /// The class as a leader would have stored it.
-fn with_status(class: &NodeClass, resolved: ResolveNodeClassResponse) -> Result<NodeClass> {
+fn with_status(class: &NodeClass, resolved: ResolvedClass) -> Result<NodeClass> {
     let bad = |error| Error::Other(format!("the provider's status is no JSON object: {error}"));
     let text = if resolved.status_json.is_empty() { "{}" } else { &resolved.status_json };
     let mut status: serde_json::Map<String, Value> = serde_json::from_str(text).map_err(bad)?;
-    let conditions = resolved.conditions.into_iter().map(|it| {
-        let status = it.status.map_or(Status::Unknown, |holds| if holds { Status::True } else { Status::False });
-        Condition { observed_generation: class.generation, ..condition(it.r#type, status, it.reason, it.message) }
-    });
+    let conditions =
+        resolved.conditions.into_iter().map(|it| Condition { observed_generation: class.generation, ..it });
     let conditions = Conditions(conditions.collect());
-    status.insert("conditions".into(), Edit::new(&conditions, class.generation).to_json());
+    status.insert("conditions".into(), manifest::conditions(&conditions));
 
     let mut object: Value = serde_json::from_str(&class.json).unwrap_or_default();
     object["status"] = status.into();

@@ -7,8 +7,8 @@ use tenon_model::{BudgetSize, Cluster, keys};
 
 /// Without the nodes that the other autoscaler has bought and no pod uses yet, so that Tenon buys for the same pods.
 pub fn without_booting_nodes(cluster: &Cluster) -> Cluster {
-    let tenants = cluster.pods.values().filter(|pod| pod.is_reschedulable());
-    let in_use: HashSet<_> = tenants.filter_map(|pod| pod.node_name.as_ref()).collect();
+    let movable = cluster.pods.values().filter(|pod| pod.is_reschedulable());
+    let in_use: HashSet<_> = movable.filter_map(|pod| pod.node_name.as_ref()).collect();
     let nodes = cluster.nodes_by_provider_id();
     let mut scene = cluster.clone();
     for claim in cluster.claims.values().filter(|claim| !claim.is_initialized() && claim.deleted.is_none()) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use tenon_model::timeouts::HEARTBEAT;
 use tenon_model::{Cluster, Plan};
 use tenon_proto::Convert;
 use tenon_proto::cluster::v1::{
@@ -17,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::codegen::BoxStream;
 
-use crate::grpc::stream::{HEARTBEAT, parts};
+use crate::state_stream::parts;
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 

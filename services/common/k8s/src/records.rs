@@ -1,10 +1,10 @@
 //! What the leader writes down for people, in ConfigMaps of its own namespace, and the `tenon` command reads.
 //!
-//! No decision rests on any of it. Other releases must be able to read it, so every field has a default.
+//! No decision rests on any of it but [`MEMORY`]. Other releases must be able to read it, so every field has a default.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tenon_model::Key;
+use tenon_model::{Cause, Key};
 
 /// On each of the ConfigMaps, with [`HISTORY`] or [`REASONS`] as its value.
 pub const LABEL: &str = "tenon.dev/record";
@@ -14,6 +14,13 @@ pub const REASONS: &str = "reasons";
 pub const LEASE: &str = "tenon.dev/lease";
 /// The key of each one's content.
 pub const CONTENT: &str = "content";
+
+/// The name of the one that holds what a leader has learnt, for the next. It is also that one's [`LABEL`].
+pub const MEMORY: &str = "tenon-memory";
+
+/// On an event: a label with the code of its first cause, and an annotation with all its causes as JSON.
+pub const CAUSE: &str = "tenon.dev/cause";
+pub const CAUSES: &str = "tenon.dev/causes";
 
 /// Holds [`PodReasons`] as JSON.
 pub const POD_REASONS: &str = "tenon-pod-reasons";
@@ -76,11 +83,13 @@ pub struct PodReasons {
     /// Pods that fit a NodeClaim or Node that was not bought for them, by its name.
     pub placed: Vec<Group>,
     /// By node class: `group/kind/name`, or without the name for every class of that kind.
-    pub closures: Vec<Hold>,
+    #[serde(rename = "closures")]
+    pub unavailable_offerings: Vec<Hold>,
     /// By pool.
     pub backoffs: Vec<Hold>,
     /// By workload. The scope is the pools that are closed to it.
-    pub refusals: Vec<Hold>,
+    #[serde(rename = "refusals")]
+    pub rejections: Vec<Hold>,
     /// There was no room for all of it.
     pub partial: bool,
 }
@@ -99,6 +108,8 @@ pub struct NodeReasons {
 #[serde(default, rename_all = "camelCase")]
 pub struct Group {
     pub text: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<Cause>,
     /// For claims: why they should go, if they are held back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wanted: Option<String>,
@@ -116,6 +127,14 @@ pub struct Hold {
 }
 
 impl Group {
+    /// Its causes, or else its text as one.
+    pub fn causes(&self) -> Vec<Cause> {
+        match &self.causes[..] {
+            [] => vec![Cause { message: self.text.clone(), ..Cause::default() }],
+            causes => causes.to_vec(),
+        }
+    }
+
     pub fn holding<'a>(groups: &'a [Self], member: &str) -> Option<&'a Self> {
         groups.iter().find(|group| group.members.iter().any(|own| **own == *member))
     }

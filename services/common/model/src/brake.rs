@@ -1,9 +1,11 @@
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::{Cluster, Key, Pod};
 
 /// Machines were bought for a workload and served none of its pods, so some pools buy no more for it until `until`.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Brake {
     /// As [`Pod::workload`] gives it.
     pub workload: Key,

@@ -5,11 +5,13 @@ use croner::Cron;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
 
+use serde::{Deserialize, Serialize};
+
 use crate::conditions::INSTANCE_TERMINATING;
-use crate::{Cluster, ConsolidationPolicy, NodeClaim, NodePool, duration, keys};
+use crate::{Cause, Cluster, ConsolidationPolicy, NodeClaim, NodePool, cause, duration, keys};
 
 /// Why a node is disrupted voluntarily.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Reason {
     #[default]
     Empty,
@@ -190,19 +192,28 @@ impl NodePool {
     }
 
     /// Why the pool's settings allow no move of one of its nodes for a reason.
-    pub fn keeps(&self, claim: &NodeClaim, reason: Reason) -> Option<String> {
-        let name = &self.name;
+    pub fn keeps(&self, claim: &NodeClaim, reason: Reason) -> Option<Cause> {
+        let pool = &self.name;
         if reason.is_obligatory() {
             None
         } else if self.replicas.is_some() {
-            Some(format!("pool {name} is static (it sets replicas), so it is neither consolidated nor resized"))
+            Some(cause!(
+                PoolStatic,
+                "pool {pool} is static (it sets replicas), so it is neither consolidated nor resized",
+                pool
+            ))
         } else if reason == Reason::Empty && claim.is_unused_replacement() {
             None
         } else if self.consolidate_after.is_none() {
-            Some(format!("pool {name} has consolidateAfter: Never"))
+            Some(cause!(ConsolidationDisabled, "pool {pool} has consolidateAfter: Never", pool))
         } else {
-            (self.consolidation_policy == ConsolidationPolicy::WhenEmpty && reason != Reason::Empty)
-                .then(|| format!("it runs pods, and pool {name} removes only empty nodes (consolidationPolicy)"))
+            (self.consolidation_policy == ConsolidationPolicy::WhenEmpty && reason != Reason::Empty).then(|| {
+                cause!(
+                    OnlyWhenEmpty,
+                    "it runs pods, and pool {pool} removes only empty nodes (consolidationPolicy)",
+                    pool
+                )
+            })
         }
     }
 

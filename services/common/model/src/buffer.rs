@@ -27,7 +27,7 @@ pub struct Headroom {
     pub shape: Arc<PodShape>,
     /// For each slot, the claim or unmanaged node that it was last planned on, or nothing. A search that began afresh
     /// each time might miss a tight fit that an earlier one found, and buy back what a consolidation saved.
-    pub seats: Vec<Key>,
+    pub hosts: Vec<Key>,
 }
 
 impl Buffer {
@@ -43,7 +43,7 @@ impl Buffer {
             slots if slots > Self::MOST_SLOTS => {
                 Err(format!("it comes to {slots} pods, and a buffer may have at most {}", Self::MOST_SLOTS))
             }
-            slots => Ok(Headroom { shape: shape.into(), seats: vec!["".into(); slots as usize], ..self.no_headroom() }),
+            slots => Ok(Headroom { shape: shape.into(), hosts: vec!["".into(); slots as usize], ..self.no_headroom() }),
         }
     }
 
@@ -73,13 +73,13 @@ impl Cluster {
     }
 
     /// The headroom that changes when each slot goes to its host.
-    pub fn reseated<'a>(&self, seats: impl IntoIterator<Item = (&'a Key, &'a Key)>) -> Vec<Headroom> {
+    pub fn with_slots_on<'a>(&self, hosts: impl IntoIterator<Item = (&'a Key, &'a Key)>) -> Vec<Headroom> {
         let mut changed = BTreeMap::new();
-        for (slot, host) in seats {
+        for (slot, host) in hosts {
             let Some((buffer, index)) = Headroom::parse_slot(slot) else { continue };
-            let moves = |room: &&Arc<Headroom>| room.seats.get(index).is_some_and(|old| old != host);
+            let moves = |room: &&Arc<Headroom>| room.hosts.get(index).is_some_and(|old| old != host);
             if let Some(room) = self.headroom.get(buffer).filter(moves) {
-                changed.entry(buffer).or_insert_with(|| Headroom::clone(room)).seats[index] = host.clone();
+                changed.entry(buffer).or_insert_with(|| Headroom::clone(room)).hosts[index] = host.clone();
             }
         }
         changed.into_values().collect()
@@ -96,7 +96,7 @@ mod tests {
         let slots = |replicas, percentage, limits: &str| {
             let buffer = Buffer { replicas, percentage, limits: limits.parse().unwrap(), ..Buffer::default() };
             let shape = PodShape { requests: [(CPU, 2000)].into_iter().collect(), ..PodShape::default() };
-            buffer.headroom(shape, 10).map(|room| room.seats.len())
+            buffer.headroom(shape, 10).map(|room| room.hosts.len())
         };
         assert_eq!(slots(Some(2), Some(21), ""), Ok(3));
         assert_eq!(slots(Some(4), Some(21), ""), Ok(4));

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::{AttachLimits, Key, Labels, NodeClassRef, Requirement, Resources, keys};
 
@@ -109,8 +110,9 @@ impl InstanceType {
 }
 
 /// Offerings that a cloud has refused, and that nobody asks for again until `until`.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Closure {
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UnavailableOffering {
     /// The same for equal `node_class` and `scope`, so that a repeat renews it.
     pub key: Key,
     /// With an empty name, every class of that kind.
@@ -122,7 +124,7 @@ pub struct Closure {
     pub message: String,
 }
 
-impl Closure {
+impl UnavailableOffering {
     pub fn applies_to(&self, class: &NodeClassRef, now: Timestamp) -> bool {
         let own = &self.node_class;
         now < self.until

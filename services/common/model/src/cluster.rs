@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Attachment, Backoff, Brake, Buffer, Closure, Controller, DaemonSet, Headroom, Key, NamedAttachLimits, Namespace,
-    Node, NodeClaim, NodeClass, NodeOverlay, NodePool, ObservedRoom, ObservedTaints, Pdb, Pod, Refusal, Resources,
-    Shapes, StorageClass, Volume, VolumeClaim,
+    Attachment, Backoff, Brake, Buffer, Controller, DaemonSet, Headroom, Key, NamedAttachLimits, Namespace, Node,
+    NodeClaim, NodeClass, NodeOverlay, NodePool, ObservedRoom, ObservedTaints, Pdb, Pod, Resources, SchedulerRejection,
+    Shapes, StorageClass, UnavailableOffering, Volume, VolumeClaim,
 };
 
 /// Objects of one kind by key, in a fixed order so that equal clusters give equal plans.
@@ -108,11 +108,11 @@ tables! {
     observed_taints: ObservedTaints(ObservedTaints) by |it| it.pool.clone(),
     /// By workload.
     brakes: Brake(Brake) by |brake| brake.workload.clone(),
-    closures: Closure(Closure) by |closure| closure.key.clone(),
+    unavailable_offerings: UnavailableOffering(UnavailableOffering) by |unavailable| unavailable.key.clone(),
     /// By pool.
     backoffs: Backoff(Backoff) by |backoff| backoff.pool.clone(),
     /// By workload.
-    refusals: Refusal(Refusal) by |refusal| refusal.workload.clone(),
+    rejections: SchedulerRejection(SchedulerRejection) by |rejection| rejection.workload.clone(),
     /// No node is disrupted that one of these could bear on.
     unreadable: Unreadable(Unreadable) by |object| Unreadable::key_for(&object.kind, &object.key),
 }

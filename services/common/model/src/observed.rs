@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::conditions::DRIFTED;
 use crate::{
@@ -16,7 +17,8 @@ const STEADY_RESOURCES: [&str; 4] = [CPU, MEMORY, PODS, EPHEMERAL_STORAGE];
 const MEMORY_OF_A_NODE: Duration = Duration::from_secs(6 * 3600);
 
 /// The room that one node had.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ObservedRoom {
     pub pool: Key,
     /// As [`Cluster::template_of`] gave it.
@@ -29,7 +31,8 @@ pub struct ObservedRoom {
 }
 
 /// Taints that a pool does not declare, and that its last node joined with and kept.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ObservedTaints {
     pub pool: Key,
     /// As [`Cluster::template_of`] gave it.

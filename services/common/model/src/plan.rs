@@ -1,6 +1,6 @@
 use jiff::Timestamp;
 
-use crate::{Key, Kind, Labels, PodRef, Reason, Requirement, Resources};
+use crate::{Cause, Key, Kind, Labels, PodRef, Reason, Requirement, Resources};
 
 /// What the engine decided. The leader checks each part against the newest state and commits what still holds.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -97,8 +97,7 @@ pub struct Kept {
     pub claim: Key,
     /// Why it should go, if it is held back: `None` if it has no cause to go.
     pub wanted: Option<Reason>,
-    /// In a user's words, with what would change it.
-    pub message: String,
+    pub cause: Cause,
 }
 
 /// Pods that get no node, all for one reason.
@@ -107,6 +106,8 @@ pub struct Unschedulable {
     pub pods: Vec<PodRef>,
     /// In a user's words, with the rule and the numbers for each pool.
     pub reason: String,
+    /// Its parts: one for each pool, or one for the pod.
+    pub causes: Vec<Cause>,
 }
 
 /// For the status of a static pool, a NodeOverlay or a CapacityBuffer: what only a scheduler can tell.
@@ -116,19 +117,5 @@ pub struct Finding {
     pub key: Key,
     pub generation: i64,
     /// Why the object does not get what it asks for. `None` if it does.
-    pub fault: Option<Fault>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Fault {
-    /// For a condition.
-    pub reason: String,
-    /// In a user's words.
-    pub message: String,
-}
-
-impl Fault {
-    pub fn new(reason: &str, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into() }
-    }
+    pub fault: Option<Cause>,
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 
-use crate::{DoNotDisrupt, Effect, Key, Labels, NodeTerm, Resources, Selector, Taint, Toleration};
+use crate::{DoNotDisrupt, Effect, Key, Labels, Node, NodeTerm, Resources, Selector, Taint, Toleration};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Pod {
@@ -150,6 +150,11 @@ impl PodShape {
     pub fn selects(&self, node_name: &str, labels: &Labels) -> bool {
         self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
             && (self.node_affinity.is_empty() || self.node_affinity.iter().any(|term| term.matches(node_name, labels)))
+    }
+
+    /// Whether a node's labels and taints let the pod on.
+    pub fn accepts(&self, node: &Node) -> bool {
+        self.selects(&node.name, &node.labels) && !node.taints.iter().any(|taint| self.is_barred_by(taint))
     }
 
     /// Its first required spread over something wider than nodes, such as zones.

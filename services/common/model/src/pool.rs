@@ -2,6 +2,7 @@ use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::{Budget, Conditions, Key, Labels, Requirement, Resources, Taint};
 
@@ -46,7 +47,8 @@ pub struct PoolStatus {
 }
 
 /// A pool whose machines keep failing. It launches nothing until `until`.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Backoff {
     pub pool: Key,
     pub until: Timestamp,
@@ -74,7 +76,8 @@ pub enum ConsolidationPolicy {
     Balanced,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct NodeClassRef {
     pub group: String,
     pub kind: String,

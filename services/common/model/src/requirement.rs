@@ -1,9 +1,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Labels;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Operator {
     #[default]
     In,
@@ -39,7 +41,8 @@ impl FromStr for Operator {
 }
 
 /// A condition on one label. A list of them holds when all do, so an empty list matches everything.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Requirement {
     pub key: String,
     pub operator: Operator,
@@ -95,7 +98,8 @@ pub fn is_label_value(text: &str) -> bool {
 pub type Selector = Option<Vec<Requirement>>;
 
 /// One of the alternatives of a node affinity. Unlike a selector, an empty term matches no node.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct NodeTerm {
     pub labels: Vec<Requirement>,
     /// `matchFields`, whose only key is `metadata.name`.

@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::quantity::{self, InvalidQuantity};
 
 pub const CPU: &str = "cpu";
@@ -12,7 +14,7 @@ pub const EPHEMERAL_STORAGE: &str = "ephemeral-storage";
 pub const NODES: &str = "nodes";
 
 /// Amounts by resource name: millicores for CPU, whole units (bytes, devices) for the rest. Arithmetic saturates.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Resources(pub BTreeMap<String, i64>);
 
 impl Resources {

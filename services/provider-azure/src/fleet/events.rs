@@ -27,7 +27,7 @@ const REPEAT: Duration = Duration::from_secs(15);
 const REPEAT_ACKNOWLEDGED: Duration = Duration::from_secs(300);
 /// Each round is one poll longer for so many instances, whose lists Azure rations.
 const INSTANCES_PER_POLL: usize = 100;
-const EVICTION_CLOSURE: Duration = Duration::from_secs(180);
+const EVICTION_PAUSE: Duration = Duration::from_secs(180);
 /// While Nodes cannot be seen, only a resource this young is taken to have failed at its launch.
 const SURELY_LAUNCHING: Duration = Duration::from_secs(300);
 const CONCURRENCY: usize = 8;
@@ -220,7 +220,7 @@ fn sold_out((size, zone): &(String, String)) -> Failure {
         "SpotInterrupted",
         format!("Azure has evicted a spot {size} in zone {zone}"),
         scope,
-        EVICTION_CLOSURE,
+        EVICTION_PAUSE,
     )
 }
 

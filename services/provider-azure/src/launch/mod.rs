@@ -7,7 +7,7 @@ mod vm;
 
 use std::time::Duration;
 
-use refusal::{Attempt, QUOTA_CLOSURE, QUOTA_REACHED, classify, closing, unclassified};
+use refusal::{Attempt, QUOTA_PAUSE, QUOTA_REACHED, classify, closing, unclassified};
 use tenon_model::conditions::READY;
 use tenon_model::{InstanceType, Labels, Offering, Requirement, Resources, Taint, keys};
 use tenon_proto::Convert;
@@ -196,7 +196,7 @@ async fn buy(azure: &Azure, order: &Order, class: &Class) -> Result<(Record, Vec
             }
         };
         let failure = if let Some(shortage) = shortage {
-            closing(FailureClass::Quota, QUOTA_REACHED, shortage.message, shortage.scope, QUOTA_CLOSURE)
+            closing(FailureClass::Quota, QUOTA_REACHED, shortage.message, shortage.scope, QUOTA_PAUSE)
         } else {
             attempts += 1;
             match request(azure, &Purchase { order, class, size, image, labels: settled_labels(order, kind, offering) })
@@ -223,7 +223,7 @@ fn summary(mut failures: Vec<Failure>, nothing_fits: bool) -> Failure {
     let Some(mut last) = failures.pop() else {
         let (message, lasts) = match nothing_fits {
             true => ("no VM size of the node class meets the claim's requirements and requests", None),
-            // Other closures say for how long.
+            // Other failures say for how long.
             false => {
                 ("Azure has lately refused every offering that the claim allows", Duration::from_secs(5).to_wire())
             }

@@ -14,7 +14,7 @@ use crate::names::{REGIONAL, label};
 const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(23 * 3600);
 /// Long enough for the schedulers to learn of a quota from the prices, which also tell them when it has room again.
-pub const QUOTA_CLOSURE: Duration = Duration::from_secs(30);
+pub const QUOTA_PAUSE: Duration = Duration::from_secs(30);
 pub const QUOTA_REACHED: &str = "SubscriptionQuotaReached";
 
 /// What was asked for.
@@ -75,7 +75,7 @@ pub fn classify(error: Error, attempt: &Attempt, sizes: &[Size]) -> Failure {
         (QUOTA_REACHED, vec![kin, priority], if limit == Some(0) { HOUR } else { HOUR / 6 })
     } else if is_quota("Total Regional Cores quota") {
         let left = limit.zip(figure(&error.message, "Current Usage")).map(|(limit, used)| (limit - used).max(0));
-        (QUOTA_REACHED, vec![priority, larger_than(left.unwrap_or(i64::MAX).min(size.cpus - 1))], QUOTA_CLOSURE)
+        (QUOTA_REACHED, vec![priority, larger_than(left.unwrap_or(i64::MAX).min(size.cpus - 1))], QUOTA_PAUSE)
     } else if error.is("SkuNotAvailable") {
         ("SKUNotAvailable", vec![kin, placement, priority], if spot { HOUR } else { DAY })
     } else if error.is("ZonalAllocationFailed") {

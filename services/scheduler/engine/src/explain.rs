@@ -5,7 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
-use tenon_model::{Brake, CPU, NODES, NodeTerm, Refusal, Requirement, Unschedulable, quantity};
+use tenon_model::{
+    Brake, CPU, Cause, NODES, NodeTerm, Requirement, SchedulerRejection, Unschedulable, cause, quantity,
+};
 
 use crate::bits::Bits;
 use crate::snapshot::Class;
@@ -23,19 +25,29 @@ const MOST_LISTED: usize = 12;
 pub(crate) fn explain(state: &State, mut pods: Vec<usize>) -> Vec<Unschedulable> {
     let snapshot = state.snapshot;
     pods.sort_unstable();
-    let (mut by_class, mut by_reason) = (FxHashMap::default(), BTreeMap::<String, Vec<_>>::new());
+    let (mut by_class, mut by_reason) = (FxHashMap::default(), BTreeMap::<Vec<Cause>, Vec<_>>::new());
     for movable in pods.into_iter().map(|pod| &snapshot.pods[pod]) {
         let class = snapshot.bare(movable.class);
-        let reason = match &movable.obstacle {
-            Some(obstacle) => obstacle,
-            None => &*by_class.entry(class).or_insert_with(|| reason(state, &snapshot.classes[class])),
+        let causes = match &movable.obstacle {
+            Some(obstacle) => vec![obstacle.clone()],
+            None => by_class.entry(class).or_insert_with(|| causes(state, &snapshot.classes[class])).clone(),
         };
-        by_reason.entry(reason.clone()).or_default().push(movable.pod.reference());
+        by_reason.entry(causes).or_default().push(movable.pod.reference());
     }
-    by_reason.into_iter().map(|(reason, pods)| Unschedulable { pods, reason }).collect()
+    let pools = snapshot.input.cluster.pools.len();
+    let group = |(causes, pods): (Vec<Cause>, _)| {
+        let mut parts: Vec<_> = causes.iter().map(Cause::to_string).collect();
+        if causes.len() == MOST_LISTED && pools > MOST_LISTED {
+            parts.push(format!("{} more pools cannot run it either", pools - MOST_LISTED));
+        }
+        Unschedulable { pods, reason: parts.join(". "), causes }
+    };
+    let mut groups: Vec<_> = by_reason.into_iter().map(group).collect();
+    groups.sort_by(|a, b| a.reason.cmp(&b.reason));
+    groups
 }
 
-fn reason(state: &State, class: &Class) -> String {
+fn causes(state: &State, class: &Class) -> Vec<Cause> {
     let market = &state.snapshot.market;
     let active = market.pools.iter().map(|pool| {
         let mut sites: Vec<_> = pool.sites_for(&state.snapshot.reaches[state.snapshot.fits[class.fit].reach]).collect();
@@ -48,21 +60,24 @@ fn reason(state: &State, class: &Class) -> String {
         });
         let mut inquiry =
             Inquiry { state, class, pool, name: &pool.source.name, offers: offers.collect(), meant: false };
-        let fallback = || format!("pool {} has no node that suits it and the pods around it", pool.source.name);
+        let fallback = || {
+            cause!(
+                NoSuitableNode,
+                "pool {pool} has no node that suits it and the pods around it",
+                pool = pool.source.name
+            )
+        };
         let why = inquiry.run().err().unwrap_or_else(fallback);
-        (inquiry.meant, why)
+        (inquiry.meant, why.with("pool", &pool.source.name))
     });
     // An event has room for only so much, and pools that the pod never asked for are the least of its troubles.
     let (meant, others): (Vec<_>, Vec<_>) = active.partition(|(meant, _)| *meant);
-    let idle = market.idle_pools.iter().map(|(pool, cause)| (true, format!("pool {} {cause}", pool.name)));
-    let count = market.pools.len() + market.idle_pools.len();
-    let mut parts: Vec<_> = meant.into_iter().chain(idle).chain(others).map(|(_, why)| why).take(MOST_LISTED).collect();
-    match count {
-        0 => parts.push("no node has room for it, and there is no NodePool".to_owned()),
-        _ if count > MOST_LISTED => parts.push(format!("{} more pools cannot run it either", count - MOST_LISTED)),
-        _ => {}
-    }
-    parts.join(". ")
+    let idle = market.idle_pools.iter().map(|(pool, cause)| {
+        (true, cause.clone().reworded(|why| format!("pool {} {why}", pool.name)).with("pool", &pool.name))
+    });
+    let mut all: Vec<_> = meant.into_iter().chain(idle).chain(others).map(|(_, why)| why).take(MOST_LISTED).collect();
+    all.extend(all.is_empty().then(|| cause!(NoNodePool, "no node has room for it, and there is no NodePool")));
+    all
 }
 
 struct Inquiry<'i> {
@@ -77,15 +92,15 @@ struct Inquiry<'i> {
 }
 
 impl<'i> Inquiry<'i> {
-    fn run(&mut self) -> Result<(), String> {
+    fn run(&mut self) -> Result<(), Cause> {
         let (state, class, name) = (self.state, self.class, self.name);
         let snapshot = state.snapshot;
         let reach = &snapshot.reaches[snapshot.fits[class.fit].reach];
         if let Some(taint) = self.pool.source.spec.taints.iter().find(|taint| reach.is_barred_by(taint)) {
-            return Err(format!("does not tolerate the taint {taint} of pool {name}"));
+            return Err(cause!(TaintNotTolerated, "does not tolerate the taint {taint} of pool {name}", taint));
         }
         if self.offers.is_empty() {
-            return Err(format!("no instance type meets the requirements of pool {name}"));
+            return Err(cause!(NoInstanceType, "no instance type meets the requirements of pool {name}"));
         }
         for terms in &reach.clauses {
             match &terms[..] {
@@ -93,37 +108,57 @@ impl<'i> Inquiry<'i> {
                     term.labels.iter().try_for_each(|requirement| self.require(requirement))?;
                 }
                 _ => self.keep_matching(terms, |_| {
-                    format!("needs {}, which no new node of pool {name} has", alternatives(terms))
+                    cause!(
+                        SelectorNotMet,
+                        "needs {selector}, which no new node of pool {name} has",
+                        selector = alternatives(terms)
+                    )
                 })?,
             }
         }
         self.meant = true;
-        if let Some(Refusal { message, retry, .. }) = reach.refusal_in(name) {
-            return Err(format!(
-                "kube-scheduler refused it a new node of pool {name} (it said \"{message}\"; next try at {retry:.0})"
+        if let Some(SchedulerRejection { message, retry, .. }) = reach.rejection_in(name) {
+            return Err(cause!(
+                SchedulerRejected,
+                "kube-scheduler refused it a new node of pool {name} (it said \"{message}\"; next try at {retry:.0})",
+                message,
+                retry
             ));
         }
         if let Some(seen) = self.pool.undeclared_taints
             && let Some(taint) = seen.taints.iter().find(|taint| reach.is_barred_by(taint))
         {
-            return Err(format!(
+            return Err(cause!(
+                UndeclaredTaintExists,
                 "does not tolerate the taint {taint}, which the last node of pool {name} joined with and kept, though \
-                 the pool does not declare it (next try at {:.0})",
-                seen.until
+                 the pool does not declare it (next try at {until:.0})",
+                taint,
+                until = seen.until
             ));
         }
         if let Some(Brake { message, until, .. }) = reach.brake_in(name) {
-            return Err(format!("pool {name} buys nothing more for it before {until:.0}, because {message}"));
+            return Err(cause!(
+                PurchaseBraked,
+                "pool {name} buys nothing more for it before {until:.0}, because {message}",
+                until
+            ));
         }
         let (market, sites) = (&snapshot.market, self.offers.iter().map(|(site, ..)| *site));
         if let Some((rule, found)) = market.too_few_places(self.pool, sites).filter(|_| !class.waives_min_values) {
             let (least, key) = (rule.least, rule.key);
-            return Err(format!("pool {name} asks for {least} values of {key} (minValues); it can use only {found}"));
+            return Err(cause!(
+                MinValuesNotMet,
+                "pool {name} asks for {least} values of {key} (minValues); it can use only {found}",
+                key,
+                least,
+                found
+            ));
         }
         self.keep(
             |site, offer, _| snapshot.kinds(class.fit)[site].has(offer.kind),
             |_| {
-                format!(
+                cause!(
+                    DaemonSetConflict,
                     "its host ports or pod affinity rules conflict with the DaemonSets on every node of pool {name}"
                 )
             },
@@ -136,7 +171,8 @@ impl<'i> Inquiry<'i> {
             && !state.local_allows(&Default::default(), Place::Site(0), class, Rigor::KnownDomains)
         {
             let pods = self.members(role);
-            return Err(format!(
+            return Err(cause!(
+                TopologyNotMet,
                 "must share a node with {pods}; no such node has room, and a new one of pool {name} has no such pod"
             ));
         }
@@ -146,18 +182,24 @@ impl<'i> Inquiry<'i> {
             |this| {
                 let roles = this.offers.iter().filter_map(|(site, ..)| objection(*site));
                 let roles: BTreeMap<_, _> = roles.map(|role| (role.group, role)).collect();
-                roles.values().map(|role| this.topology(role)).collect::<Vec<_>>().join(", and ")
+                let why = roles.values().map(|role| this.topology(role)).collect::<Vec<_>>().join(", and ");
+                cause!(TopologyNotMet, "{why}")
             },
         )?;
         self.keep(
             |site, _, _| state.may_buy_at(site),
-            |_| format!("a node of pool {name} would open a domain that upsets the topology spread of other pods"),
+            |_| {
+                cause!(
+                    TopologyNotMet,
+                    "a node of pool {name} would open a domain that upsets the topology spread of other pods"
+                )
+            },
         )?;
         self.keep(|_, _, for_sale| for_sale, Self::sold_out)?;
         let reserved = |site: usize| snapshot.market.sites[site].reservation;
         self.keep(
             |site, _, _| reserved(site).is_none_or(|quota| state.quotas[quota] > 0),
-            |_| format!("the capacity reservations of pool {name} that suit it are used up"),
+            |_| cause!(ReservationsUsedUp, "the capacity reservations of pool {name} that suit it are used up"),
         )?;
         for limit in &self.pool.limits {
             let left = state.quotas[limit.quota];
@@ -166,11 +208,9 @@ impl<'i> Inquiry<'i> {
                 let least = this.offers.iter().map(|(_, offer, _)| limit.charges[offer.kind]).min().unwrap_or(0);
                 let [most, used, least] = [most, most.saturating_sub(left), least].map(|it| quantity::format(resource, it));
                 match resource {
-                    NODES => format!("pool {name} is at its limit of {most} nodes (limits.nodes), with {used} in use or planned"),
-                    _ => format!(
-                        "pool {name} would exceed its limit of {most} {resource} (limits.{resource}): {used} in use or \
-                         planned, and the smallest type that fits has {least}"
-                    ),
+                    NODES => cause!(LimitReached, "pool {name} is at its limit of {most} nodes (limits.nodes), with {used} in use or planned", resource, limit = most, used),
+                    _ => cause!(LimitReached, "pool {name} would exceed its limit of {most} {resource} (limits.{resource}): {used} in use or \
+                         planned, and the smallest type that fits has {least}", resource, limit = most, used),
                 }
             })?;
         }
@@ -181,8 +221,8 @@ impl<'i> Inquiry<'i> {
     fn keep(
         &mut self,
         test: impl Fn(usize, &Offer, bool) -> bool,
-        why: impl FnOnce(&Self) -> String,
-    ) -> Result<(), String> {
+        why: impl FnOnce(&Self) -> Cause,
+    ) -> Result<(), Cause> {
         if !self.offers.iter().any(|(site, offer, for_sale)| test(*site, offer, *for_sale)) {
             return Err(why(self));
         }
@@ -190,20 +230,31 @@ impl<'i> Inquiry<'i> {
         Ok(())
     }
 
-    fn keep_matching(&mut self, terms: &[NodeTerm], why: impl FnOnce(&Self) -> String) -> Result<(), String> {
+    fn keep_matching(&mut self, terms: &[NodeTerm], why: impl FnOnce(&Self) -> Cause) -> Result<(), Cause> {
         let (market, mut cache) = (&self.state.snapshot.market, KindCache::default());
         let reach = Reach { clauses: vec![terms.to_vec()], ..Reach::default() };
         let kinds = BySite::new(market.within(self.pool, &reach, &mut cache), Bits::default());
         self.keep(|site, offer, _| kinds[site].has(offer.kind), why)
     }
 
-    fn require(&mut self, requirement: &Requirement) -> Result<(), String> {
+    fn require(&mut self, requirement: &Requirement) -> Result<(), Cause> {
         self.keep_matching(&[NodeTerm { labels: vec![requirement.clone()], fields: Vec::new() }], |this| {
             match this.values(&requirement.key) {
                 values if values.is_empty() => {
-                    format!("needs {requirement}; pool {} does not set that label", this.name)
+                    cause!(
+                        SelectorNotMet,
+                        "needs {requirement}; pool {pool} does not set that label",
+                        selector = requirement,
+                        pool = this.name
+                    )
                 }
-                values => format!("needs {requirement}; pool {} offers {values}", this.name),
+                values => cause!(
+                    SelectorNotMet,
+                    "needs {requirement}; pool {pool} offers {values}",
+                    selector = requirement,
+                    pool = this.name,
+                    values
+                ),
             }
         })
     }
@@ -220,7 +271,7 @@ impl<'i> Inquiry<'i> {
         if values.len() > MOST_LISTED { format!("{listed} and {} more", values.len() - MOST_LISTED) } else { listed }
     }
 
-    fn too_large(&self) -> String {
+    fn too_large(&self) -> Cause {
         let (dimensions, need, name) = (&self.state.snapshot.dimensions, &self.class.requests, self.name);
         let number = |at: usize, amount: i64| match dimensions.resources.get(at) {
             Some(resource) => quantity::format(resource, amount.max(0)),
@@ -243,42 +294,56 @@ impl<'i> Inquiry<'i> {
                 ]
                 .concat();
                 return match largest.room[at] {
-                    _ if need[at] == 0 => format!("the DaemonSets do not fit on any type in pool {name}"),
+                    _ if need[at] == 0 => cause!(PodTooLarge, "the DaemonSets do not fit on any type in pool {name}"),
                     0 if after.is_empty() => {
-                        format!("needs {}; no type in pool {name} that suits it has any", amount(at))
+                        cause!(
+                            PodTooLarge,
+                            "needs {request}; no type in pool {name} that suits it has any",
+                            request = amount(at)
+                        )
                     }
                     room => {
-                        format!("needs {}; the largest type in pool {name} has {}{after}", amount(at), number(at, room))
+                        cause!(
+                            PodTooLarge,
+                            "needs {request}; the largest type in pool {name} has {largest}{after}",
+                            request = amount(at),
+                            largest = number(at, room)
+                        )
                     }
                 };
             }
         }
         let scarce = (0..need.len()).filter(|at| self.offers.iter().any(|(_, offer, _)| offer.room[*at] < need[*at]));
-        format!(
-            "needs {}; no type in pool {name} has all of that",
-            scarce.map(amount).collect::<Vec<_>>().join(" and ")
+        cause!(
+            PodTooLarge,
+            "needs {request}; no type in pool {name} has all of that",
+            request = scarce.map(amount).collect::<Vec<_>>().join(" and ")
         )
     }
 
-    fn sold_out(&self) -> String {
+    fn sold_out(&self) -> Cause {
         let (input, types) = (self.state.snapshot.input, &self.pool.catalog.instance_types);
-        let closures = input.cluster.closures.values().filter(|closure| {
-            closure.applies_to(&self.pool.source.spec.node_class, input.now)
-                && self.offers.iter().any(|(_, offer, _)| closure.covers(&types[offer.kind], offer.source))
+        let closed = input.cluster.unavailable_offerings.values().filter(|unavailable| {
+            unavailable.applies_to(&self.pool.source.spec.node_class, input.now)
+                && self.offers.iter().any(|(_, offer, _)| unavailable.covers(&types[offer.kind], offer.source))
         });
-        let closure = closures
-            .min_by_key(|closure| closure.until)
-            .map(|closure| format!(" (the cloud said \"{}\"; next try at {:.0})", closure.message, closure.until));
+        let unavailable = closed.min_by_key(|unavailable| unavailable.until).map(|unavailable| {
+            format!(" (the cloud said \"{}\"; next try at {:.0})", unavailable.message, unavailable.until)
+        });
         let shortages = self.pool.catalog.shortages.iter().map(|shortage| {
             let covers = |offer: &Offer| types[offer.kind].can_meet(offer.source, &shortage.scope, |_| true);
             (self.offers.iter().filter(|(_, offer, _)| covers(offer)).count(), shortage)
         });
         let widest = shortages.filter(|(covered, _)| *covered > 0).max_by_key(|(covered, _)| *covered);
-        let said = closure.or(widest.map(|(_, shortage)| format!(" ({})", shortage.message))).unwrap_or_default();
-        format!("every offering of pool {} that suits it is unavailable{said}", self.name)
+        let said = unavailable.or(widest.map(|(_, shortage)| format!(" ({})", shortage.message))).unwrap_or_default();
+        cause!(
+            OfferingsUnavailable,
+            "every offering of pool {pool} that suits it is unavailable{said}",
+            pool = self.name
+        )
     }
 
-    fn too_few_values(&self) -> Result<(), String> {
+    fn too_few_values(&self) -> Result<(), Cause> {
         for rule in &self.pool.min_values {
             let at_site = self.offers.chunk_by(|a, b| a.0 == b.0).map(|offers| {
                 let values: Bits = offers.iter().flat_map(|(_, it, _)| rule.values[it.kind].iter().copied()).collect();
@@ -287,8 +352,12 @@ impl<'i> Inquiry<'i> {
             let (found, name, least, key) = (at_site.max().unwrap_or(0), self.name, rule.least, rule.key);
             if found < least {
                 let within = if self.pool.limits.is_empty() { "" } else { " and are within its limits" };
-                return Err(format!(
-                    "pool {name} asks for {least} values of {key} (minValues); the types that fit{within} have {found}"
+                return Err(cause!(
+                    MinValuesNotMet,
+                    "pool {name} asks for {least} values of {key} (minValues); the types that fit{within} have {found}",
+                    key,
+                    least,
+                    found
                 ));
             }
         }

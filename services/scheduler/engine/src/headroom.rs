@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tenon_model::{
-    Cluster, DoNotDisrupt, Fault, Finding, Headroom, Key, Kind, Labels, Object, Operator, Owner, Plan, Pod, PodRef,
-    PodShape, Requirement, Selector, matches,
+    Cluster, DoNotDisrupt, Finding, Headroom, Key, Kind, Labels, Object, Operator, Owner, Plan, Pod, PodRef, PodShape,
+    Requirement, Selector, cause, matches,
 };
 
 const LABEL: &str = "tenon.dev/placeholder";
@@ -16,23 +16,23 @@ pub(crate) fn is_placeholder(key: &str) -> bool {
 }
 
 /// The claim or node that a placeholder was last planned on.
-pub(crate) fn last_seat<'a>(cluster: &'a Cluster, key: &str) -> Option<&'a Key> {
+pub(crate) fn last_host<'a>(cluster: &'a Cluster, key: &str) -> Option<&'a Key> {
     let (buffer, index) = Headroom::parse_slot(key)?;
-    cluster.headroom.get(buffer)?.seats.get(index)
+    cluster.headroom.get(buffer)?.hosts.get(index)
 }
 
-/// With a pending placeholder for each slot. With `settled`, those whose seat is on a running node are bound to it.
+/// With a pending placeholder for each slot. With `settled`, those whose place is on a running node are bound to it.
 pub(crate) fn with_placeholders(cluster: &Cluster, settled: bool) -> Cow<'_, Cluster> {
-    let running = |seat: &Key| match cluster.claims.get(seat) {
+    let running = |host: &Key| match cluster.claims.get(host) {
         Some(claim) if claim.is_leaving() || !claim.is_initialized() => None,
         Some(claim) => cluster.nodes.get(claim.status.node_name.as_str()),
-        None => cluster.nodes.get(seat),
+        None => cluster.nodes.get(host),
     };
     let mut scene = Cow::Borrowed(cluster);
     for room in cluster.headroom.values() {
         let shape = Arc::new(stand_in(room));
-        for (index, seat) in room.seats.iter().enumerate() {
-            let (key, node_name) = (room.slot(index), running(seat).filter(|_| settled).map(|node| node.name.clone()));
+        for (index, host) in room.hosts.iter().enumerate() {
+            let (key, node_name) = (room.slot(index), running(host).filter(|_| settled).map(|node| node.name.clone()));
             let (uid, unschedulable, shape) = (key.clone(), node_name.is_none(), shape.clone());
             scene
                 .to_mut()
@@ -93,11 +93,12 @@ pub(crate) fn findings(cluster: &Cluster, plan: &Plan) -> Vec<Finding> {
     }
     let finding = |room: &Arc<Headroom>| {
         let fault = short.get(&*room.buffer).map(|(count, why)| {
-            let why = why.map_or("Nodes are on their way".into(), |why| format!("No node can be launched: {why}"));
-            Fault::new(
-                "RequiresNewCapacity",
-                format!("Room is lacking for {count} of {} pods. {why}", room.seats.len()),
-            )
+            let pods = room.hosts.len();
+            let lack = cause!(RequiresNewCapacity, "Room is lacking for {count} of {pods} pods", count, pods);
+            match why {
+                None => lack.reworded(|it| format!("{it}. Nodes are on their way")),
+                Some(why) => lack.reworded(|it| format!("{it}. No node can be launched: {why}")).with("error", why),
+            }
         });
         Finding { kind: Kind::Buffer, key: room.buffer.clone(), generation: room.generation, fault }
     };
@@ -108,15 +109,16 @@ pub(crate) fn findings(cluster: &Cluster, plan: &Plan) -> Vec<Finding> {
 pub(crate) fn credit(cluster: &Cluster, plan: &mut Plan) {
     let mut held = BTreeMap::<_, BTreeSet<_>>::new();
     for room in cluster.headroom.values() {
-        for seat in &room.seats {
-            held.entry(seat).or_default().insert(&*room.buffer);
+        for host in &room.hosts {
+            held.entry(host).or_default().insert(&*room.buffer);
         }
     }
     for kept in plan.kept.iter_mut().filter(|kept| kept.wanted.is_none()) {
         if let Some(buffers) = held.remove(&kept.claim) {
             let buffers = buffers.into_iter().collect::<Vec<_>>().join(" and ");
-            kept.message =
-                format!("it holds room for CapacityBuffer {buffers}, which counts as pods: {}", kept.message);
+            let why = &kept.cause;
+            kept.cause =
+                cause!(HoldsBuffer, "it holds room for CapacityBuffer {buffers}, which counts as pods: {why}", buffers);
         }
     }
 }

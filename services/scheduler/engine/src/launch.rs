@@ -57,7 +57,7 @@ impl<'d> Draft<'d> {
         let (snapshot, market) = (state.snapshot, &state.snapshot.market);
         let (mut fits, mut pinned) = (SmallVec::new(), state.frozen_topologies().collect::<SmallVec<_>>());
         pinned.extend_from_slice(terms.pinned);
-        for class in state.nodes[node].seats.iter().map(|seat| &snapshot.classes[seat.class]) {
+        for class in state.nodes[node].assignments.iter().map(|assignment| &snapshot.classes[assignment.class]) {
             fits.extend((!fits.contains(&class.fit)).then_some(class.fit));
             snapshot.topologies_of(class).for_each(|it| pinned.extend((!pinned.contains(&it)).then_some(it)));
         }
@@ -86,7 +86,8 @@ impl<'d> Draft<'d> {
         let types = &self.pool.catalog.instance_types;
         let mut max_capacity = types[own.kind].capacity.clone();
         kinds.iter().filter(|kind| **kind != own.kind).for_each(|kind| max_capacity.raise_to(&types[*kind].capacity));
-        let mut pods: Vec<_> = self.state.nodes[self.node].seats.iter().map(|seat| seat.pod).collect();
+        let mut pods: Vec<_> =
+            self.state.nodes[self.node].assignments.iter().map(|assignment| assignment.pod).collect();
         pods.sort_unstable();
         let chosen = self.site.chosen.iter();
         Launch {

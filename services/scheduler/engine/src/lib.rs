@@ -1,16 +1,17 @@
 //! Decides what to launch and what to remove: no I/O, no clock, no async. The same input gives the same plan.
 //!
 //! ```text
-//! Input ─▶ snapshot ─▶ state ◀─▶ seat ─▶ pack
+//! Input ─▶ snapshot ─▶ state ◀─▶ assign ─▶ pack
 //!                        ├─▶ launch    new nodes, as NodeClaims
 //!                        └─▶ explain   a reason for each pod that is left
 //! ```
 //!
 //! `snapshot` compiles the input once and never changes. `state` says who sits where, and can undo any change.
-//! `seat` finds seats for a set of pods on a state, and `pack` chooses the nodes to buy for those that need one.
+//! `assign` finds places for a set of pods on a state, and `pack` chooses the nodes to buy for those that need one.
 //! `provision` does that once, for the pods that wait; `disruption` does it in trials, for those of nodes that may go.
 //! `headroom` and `replicas` put CapacityBuffers and static pools to them as placeholder pods.
 
+mod assign;
 mod bits;
 mod disruption;
 mod explain;
@@ -24,7 +25,6 @@ mod random;
 mod regroup;
 mod replicas;
 mod scatter;
-mod seat;
 mod snapshot;
 mod state;
 pub mod testing;

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tenon_model::{
-    Catalog, Catalogs, Cluster, Fault, Finding, Key, Kind, MEMORY, NodeClassRef, NodeOverlay, NodePool, Requirement,
-    keys,
+    Catalog, Catalogs, Cause, Cluster, Finding, Key, Kind, MEMORY, NodeClassRef, NodeOverlay, NodePool, Requirement,
+    cause, keys,
 };
 
 use crate::snapshot::labels::canonical;
@@ -39,7 +39,7 @@ pub fn apply_overlays(cluster: &Cluster, mut catalogs: Catalogs) -> (Catalogs, V
     overlays.sort_by_key(|overlay| Reverse((overlay.weight, &overlay.name)));
     let mut views = views(cluster, &catalogs, &overlays);
     let judge = |(index, overlay): (usize, &&NodeOverlay)| {
-        let invalid = overlay.invalid.as_ref().map(|why| Fault::new("RuntimeValidation", why));
+        let invalid = overlay.invalid.as_ref().map(|why| cause!(RuntimeValidation, "{why}"));
         let fault = invalid.or_else(|| admit(&mut views, index, &cluster.overlays[&overlay.name]).err());
         Finding { kind: Kind::NodeOverlay, key: overlay.name.clone(), generation: overlay.generation, fault }
     };
@@ -83,16 +83,19 @@ fn scope(overlay: &NodeOverlay, pool: &NodePool, catalog: &Catalog) -> Option<Ve
     Some(open)
 }
 
-fn admit<'a>(views: &mut [View<'a>], index: usize, overlay: &'a NodeOverlay) -> Result<(), Fault> {
+fn admit<'a>(views: &mut [View<'a>], index: usize, overlay: &'a NodeOverlay) -> Result<(), Cause> {
     let touched: Vec<_> = views.iter().map(|view| view.touched_by(index, overlay)).collect();
     for (view, touched) in views.iter().zip(&touched) {
         let rival = |it| Some((it, view.set.get(it).map(|[_, last]| *last).filter(|it| it.weight == overlay.weight)?));
         if let Some(((kind, setting), rival)) = touched.iter().find_map(rival) {
             let what = if let Setting::Resource(name) = setting { name } else { "the price" };
             let (rival, kind, pool) = (&rival.name, &view.base.instance_types[*kind].name, view.pools[0]);
-            let message =
-                format!("NodeOverlay {rival} has the same weight, and also sets {what} of {kind} in pool {pool}");
-            return Err(Fault::new("Conflict", message));
+            return Err(cause!(
+                Conflict,
+                "NodeOverlay {rival} has the same weight, and also sets {what} of {kind} in pool {pool}",
+                rival,
+                pool
+            ));
         }
     }
     for (view, touched) in views.iter_mut().zip(touched) {

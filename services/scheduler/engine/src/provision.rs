@@ -9,7 +9,7 @@ use crate::scatter::scatter;
 use crate::snapshot::amounts::fits;
 use crate::snapshot::{Host, Machine, Snapshot};
 use crate::state::{Node, State};
-use crate::{Input, explain, headroom, launch, replicas, seat};
+use crate::{Input, assign, explain, headroom, launch, replicas};
 
 /// Plans a node for every pending pod and for the pods of nodes that are leaving, then room for buffers, and what static
 /// pools need.
@@ -30,9 +30,9 @@ pub fn provision(input: Input) -> Plan {
 
 pub(crate) fn solve(input: Input) -> Plan {
     let pdbs = PdbIndex::new(input.cluster);
-    let snapshot = Snapshot::new(input, |pod, machine| needs_seat(input, &pdbs, pod, machine));
+    let snapshot = Snapshot::new(input, |pod, machine| needs_node(input, &pdbs, pod, machine));
     let mut state = State::new(&snapshot);
-    let left = seat_waiting(&mut state, seat::full_effort);
+    let left = assign_waiting(&mut state, assign::full_effort);
     Plan {
         launches: launch::launches(&state, snapshot.hosts.len(), Terms::default(), &mut state.quotas.clone()),
         placements: placements(&state),
@@ -41,15 +41,15 @@ pub(crate) fn solve(input: Input) -> Plan {
     }
 }
 
-pub(crate) fn needs_seat(input: Input, pdbs: &PdbIndex, pod: &Pod, machine: Option<&Machine>) -> bool {
+pub(crate) fn needs_node(input: Input, pdbs: &PdbIndex, pod: &Pod, machine: Option<&Machine>) -> bool {
     match machine {
         Some(machine) => machine.is_leaving() && pod.is_reschedulable() && !is_held(input, pdbs, pod, machine),
         None => pod.is_pending(),
     }
 }
 
-/// Seats the pods that are pending or on a leaving node, with the `effort` for their number. Returns those left.
-pub(crate) fn seat_waiting(state: &mut State, effort: fn(usize) -> u64) -> Vec<usize> {
+/// Places the pods that are pending or on a leaving node, with the `effort` for their number. Returns those left.
+pub(crate) fn assign_waiting(state: &mut State, effort: fn(usize) -> u64) -> Vec<usize> {
     let snapshot = state.snapshot;
     for host in (0..snapshot.hosts.len()).filter(|host| snapshot.hosts[*host].machine.is_leaving()) {
         state.vacate(host);
@@ -57,11 +57,11 @@ pub(crate) fn seat_waiting(state: &mut State, effort: fn(usize) -> u64) -> Vec<u
     let (mut left, waiting): (Vec<_>, Vec<_>) =
         keep_promises(state).into_iter().partition(|pod| snapshot.pods[*pod].obstacle.is_some());
     let (slots, waiting): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|pod| is_placeholder(snapshot, *pod));
-    left.extend(seat::seat(state, &waiting, effort(waiting.len())));
+    left.extend(assign::assign(state, &waiting, effort(waiting.len())));
     // Last, since their room is there for pods to take.
     if !slots.is_empty() {
-        let slots = keep_seats(state, slots);
-        left.extend(seat::seat(state, &slots, effort(slots.len())));
+        let slots = keep_slots(state, slots);
+        left.extend(assign::assign(state, &slots, effort(slots.len())));
     }
     left
 }
@@ -70,12 +70,12 @@ fn is_placeholder(snapshot: &Snapshot, pod: usize) -> bool {
     !snapshot.input.cluster.headroom.is_empty() && headroom::is_placeholder(&snapshot.pods[pod].pod.key)
 }
 
-/// Seats the placeholders that still fit where they were. Returns the others.
-fn keep_seats(state: &mut State, mut slots: Vec<usize>) -> Vec<usize> {
+/// Places the placeholders that still fit where they were. Returns the others.
+fn keep_slots(state: &mut State, mut slots: Vec<usize>) -> Vec<usize> {
     let (snapshot, host_named) = (state.snapshot, hosts_by_name(state.snapshot));
     slots.retain(|slot| {
-        let seat = headroom::last_seat(snapshot.input.cluster, &snapshot.pods[*slot].pod.key);
-        !seat.and_then(|name| host_named(name)).is_some_and(|host| seat_as_planned(state, host, *slot))
+        let assignment = headroom::last_host(snapshot.input.cluster, &snapshot.pods[*slot].pod.key);
+        !assignment.and_then(|name| host_named(name)).is_some_and(|host| assign_as_planned(state, host, *slot))
     });
     slots
 }
@@ -87,14 +87,14 @@ fn hosts_by_name<'s>(snapshot: &'s Snapshot) -> impl Fn(&str) -> Option<usize> +
     move |name| by_claim.get(name).or_else(|| snapshot.host_by_name.get(name)).copied()
 }
 
-/// Spread and affinity held for the earlier plan as a whole, and cannot be judged with half of it seated.
-fn seat_as_planned(state: &mut State, host: usize, pod: usize) -> bool {
+/// Spread and affinity held for the earlier plan as a whole, and cannot be judged with half of it placed.
+fn assign_as_planned(state: &mut State, host: usize, pod: usize) -> bool {
     let snapshot = state.snapshot;
     let id = snapshot.bare(snapshot.pods[pod].class);
     let class = &snapshot.classes[id];
     let fits = snapshot.pods[pod].obstacle.is_none() && state.has_room(host, class) && !state.repels(host, class);
     if fits {
-        state.seat(host, pod, id);
+        state.assign(host, pod, id);
     }
     fits
 }
@@ -112,7 +112,7 @@ fn is_held(input: Input, pdbs: &PdbIndex, pod: &Pod, machine: &Machine) -> bool 
         && (hold().is_some() || (!is_moving && pdbs.covering(&pod.shape).iter().any(forbids)))
 }
 
-/// Seats nominated pods, then those for which an earlier plan chose a node. Returns all others.
+/// Places nominated pods, then those for which an earlier plan chose a node. Returns all others.
 fn keep_promises(state: &mut State) -> Vec<usize> {
     let snapshot = state.snapshot;
     let is_adrift = |host: Option<usize>| host.is_none_or(|host| !state.nodes[host].open);
@@ -124,7 +124,7 @@ fn keep_promises(state: &mut State) -> Vec<usize> {
         let class = &snapshot.classes[id];
         // Preemption may still be making room, so the node's other pods are no reason to give up on it.
         if state.nodes[host].open && snapshot.suits(class, host) && fits(&class.requests, state.room(host)) {
-            state.seat(host, pod, id);
+            state.assign(host, pod, id);
             waiting[pod] = false;
         }
     }
@@ -137,7 +137,7 @@ fn keep_promises(state: &mut State) -> Vec<usize> {
     // Moves first: a pod may be leaving the node on which it landed instead of the one that was bought for it.
     for (key, host) in moved.chain(bought) {
         let Ok(pod) = snapshot.pods.binary_search_by(|movable| (*movable.pod.key).cmp(key)) else { continue };
-        waiting[pod] = waiting[pod] && !seat_as_planned(state, host, pod);
+        waiting[pod] = waiting[pod] && !assign_as_planned(state, host, pod);
     }
     (0..waiting.len()).filter(|pod| waiting[*pod]).collect()
 }
@@ -145,7 +145,8 @@ fn keep_promises(state: &mut State) -> Vec<usize> {
 fn placements(state: &State) -> Vec<Placement> {
     let snapshot = state.snapshot;
     let placement = |(host, node): (&Host, &Node)| {
-        let mut pods: Vec<_> = node.seats.iter().filter(|seat| !seat.bound).map(|seat| seat.pod).collect();
+        let mut pods: Vec<_> =
+            node.assignments.iter().filter(|assignment| !assignment.bound).map(|assignment| assignment.pod).collect();
         pods.sort_unstable();
         (!pods.is_empty()).then(|| Placement {
             node: host.machine.node.map(|node| node.name.clone()),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tenon_model::conditions::DRIFTED;
 use tenon_model::{
-    Cluster, Fault, Finding, Kind, Labels, Launch, NodeClaim, NodePool, Object, Operator, PODS, Plan, Pod, PodShape,
-    PodTerm, Removal, Requirement, Resources, Toleration, keys,
+    Cause, Cluster, Finding, Kind, Labels, Launch, NodeClaim, NodePool, Object, Operator, PODS, Plan, Pod, PodShape,
+    PodTerm, Removal, Requirement, Resources, Toleration, cause, keys,
 };
 
 use crate::disruption::Prices;
@@ -28,7 +28,7 @@ pub(crate) fn reconcile(input: Input, plan: &mut Plan) {
                 pool.node_limit()
             )
         });
-        let fault = refusal.or(at_limit).map(|why| Fault::new("CannotLaunch", why));
+        let fault = refusal.map(|it| it.message).or(at_limit).map(|why| cause!(CannotLaunch, "{why}"));
         plan.findings.push(Finding {
             kind: Kind::NodePool,
             key: pool.name.clone(),
@@ -41,7 +41,7 @@ pub(crate) fn reconcile(input: Input, plan: &mut Plan) {
 }
 
 /// The launches for `count` nodes that each suit a pod like `wish`, and why there are fewer, if so.
-pub(crate) fn launch(input: Input, pool: &NodePool, count: usize, wish: PodShape) -> (Vec<Launch>, Option<String>) {
+pub(crate) fn launch(input: Input, pool: &NodePool, count: usize, wish: PodShape) -> (Vec<Launch>, Option<Cause>) {
     if count == 0 {
         return (Vec::new(), None);
     }
@@ -49,7 +49,7 @@ pub(crate) fn launch(input: Input, pool: &NodePool, count: usize, wish: PodShape
     scene.insert(Object::NodePool(NodePool { replicas: None, limits: Resources::default(), ..pool.clone() }.into()));
     scene.node_classes.clone_from(&cluster.node_classes);
     scene.daemon_sets.clone_from(&cluster.daemon_sets);
-    scene.closures.clone_from(&cluster.closures);
+    scene.unavailable_offerings.clone_from(&cluster.unavailable_offerings);
     scene.backoffs.clone_from(&cluster.backoffs);
     scene.observed_room.clone_from(&cluster.observed_room);
 
@@ -69,7 +69,7 @@ pub(crate) fn launch(input: Input, pool: &NodePool, count: usize, wish: PodShape
     }
     let Plan { mut launches, unschedulable, .. } = provision::solve(Input { cluster: &scene, ..input });
     launches.iter_mut().for_each(|launch| launch.pods.clear());
-    (launches, unschedulable.into_iter().next().map(|group| group.reason))
+    (launches, unschedulable.into_iter().flat_map(|group| group.causes).next())
 }
 
 /// The `count` claims whose loss hurts least.
@@ -78,16 +78,18 @@ fn surplus(input: Input, pool: &NodePool, count: usize) -> Vec<Removal> {
         return Vec::new();
     }
     let (cluster, mut prices) = (input.cluster, Prices::default());
-    let mut tenants = rustc_hash::FxHashMap::<&str, Vec<&Pod>>::default();
+    let mut node_pods = rustc_hash::FxHashMap::<&str, Vec<&Pod>>::default();
     for pod in cluster.pods.values().filter(|pod| pod.is_reschedulable()) {
-        pod.node_name.iter().for_each(|node| tenants.entry(node).or_default().push(pod));
+        pod.node_name.iter().for_each(|node| node_pods.entry(node).or_default().push(pod));
     }
-    let pods = |claim: &NodeClaim| tenants.get(claim.status.node_name.as_str()).map_or(&[][..], Vec::as_slice);
+    let pods = |claim: &NodeClaim| node_pods.get(claim.status.node_name.as_str()).map_or(&[][..], Vec::as_slice);
     let mut claims: Vec<_> = cluster.claims_of(&pool.name).filter(|claim| !claim.is_leaving()).collect();
     claims.sort_by_cached_key(|claim| {
         let (node, pods) = (cluster.nodes.get(claim.status.node_name.as_str()), pods(claim));
-        let protected = node.is_some_and(|node| node.do_not_disrupt)
-            || pods.iter().any(|pod| cluster.move_blocker(pod, input.now).is_some());
+        // A pod that would lose its work is better spared, but one that cannot be evicted would stop the drain.
+        let blocked = node.is_some_and(|node| node.do_not_disrupt)
+            || pods.iter().any(|pod| cluster.eviction_blocker(pod, input.now).is_some());
+        let protected = (blocked, pods.iter().any(|pod| pod.hold(input.now).is_some()));
         let works = claim.is_initialized() && node.is_some_and(|node| node.ready);
         let current = !claim.status.conditions.is_true(DRIFTED);
         (claim.is_launched(), protected, works, !pods.is_empty(), current, pods.len(), claim.created)

@@ -53,14 +53,14 @@ async fn replay(scheduler: &mut Scheduler, seed: u64, counts: &mut Counts) -> Ve
     for constrained_first in [false, true] {
         let mut world = World::create(scheduler, &generated).await;
         let plan = world.scenario.provision();
-        let (nodes, seats) = realise(&world.scenario, &plan, seed);
+        let (nodes, assignments) = realise(&world.scenario, &plan, seed);
         world.launch(&nodes).await;
-        disagreements = bind(&mut world, &seats, constrained_first).await;
+        disagreements = bind(&mut world, &assignments, constrained_first).await;
         let is_bound = disagreements.is_empty();
         if is_bound {
             counts.clusters_that_need_an_order += usize::from(constrained_first);
             counts.launches += nodes.len();
-            counts.pods_bound += seats.len();
+            counts.pods_bound += assignments.len();
             disagreements = find_places_for_the_refused(&mut world, &plan, counts).await;
         }
         world.clear().await;
@@ -107,12 +107,12 @@ fn realise(scenario: &Scenario, plan: &Plan, seed: u64) -> (Vec<NewNode>, Vec<(A
         lists.push((new.node.name.clone(), &launch.pods));
         nodes.push(new);
     }
-    let mut seats: Vec<_> = lists
+    let mut assignments: Vec<_> = lists
         .iter()
         .flat_map(|(node, pods)| pods.iter().map(|pod| (cluster.pods[&pod.key].clone(), node.clone())))
         .collect();
-    seats.sort_by_key(|(pod, _)| pod.key.clone());
-    (nodes, seats)
+    assignments.sort_by_key(|(pod, _)| pod.key.clone());
+    (nodes, assignments)
 }
 
 fn has_required_spread(shape: &PodShape) -> bool {
@@ -120,19 +120,19 @@ fn has_required_spread(shape: &PodShape) -> bool {
 }
 
 /// Offers each pod its node, in rounds until none gets on, as kube-scheduler retries. Returns the refusals.
-async fn bind(world: &mut World<'_>, seats: &[(Arc<Pod>, Key)], constrained_first: bool) -> Vec<String> {
+async fn bind(world: &mut World<'_>, assignments: &[(Arc<Pod>, Key)], constrained_first: bool) -> Vec<String> {
     let goes_first =
         |pod: &Pod| !constrained_first || has_required_spread(&pod.shape) || !pod.shape.affinity.is_empty();
-    let (mut waiting, mut later): (Vec<_>, Vec<_>) = seats.iter().cloned().partition(|(pod, _)| goes_first(pod));
+    let (mut waiting, mut later): (Vec<_>, Vec<_>) = assignments.iter().cloned().partition(|(pod, _)| goes_first(pod));
     let mut accepted = vec![];
     loop {
-        let (before, mut refusals) = (accepted.len(), vec![]);
+        let (before, mut rejections) = (accepted.len(), vec![]);
         for (pod, node) in std::mem::take(&mut waiting) {
             let verdict = world.scheduler.offer(manifests::pod(&pod), Some(&node)).await;
             if verdict.nodes.contains(&*node) {
                 accepted.push((pod, node));
             } else {
-                refusals.push(format!(
+                rejections.push(format!(
                     "{} is planned onto {node}, but fits {:?} {}",
                     pod.key, verdict.nodes, verdict.message
                 ));
@@ -142,7 +142,7 @@ async fn bind(world: &mut World<'_>, seats: &[(Arc<Pod>, Key)], constrained_firs
         if accepted.len() == before {
             if later.is_empty() {
                 world.finish_binding(&accepted).await;
-                return refusals;
+                return rejections;
             }
             waiting.append(&mut later);
         }

@@ -110,7 +110,7 @@ impl<'a> World<'a> {
     }
 
     /// Plays the provisioner for pods that kube-scheduler has accepted, and waits until each is bound to its node.
-    pub async fn finish_binding(&self, seats: &[(Arc<Pod>, Key)]) {
+    pub async fn finish_binding(&self, assignments: &[(Arc<Pod>, Key)]) {
         let finish = async |(pod, node): &(Arc<Pod>, Key)| {
             let claims = pod.volume_claims.iter().map(|key| &self.scenario.cluster.volume_claims[key]);
             for claim in claims.filter(|claim| claim.volume.is_none()) {
@@ -135,7 +135,7 @@ impl<'a> World<'a> {
             let bound_to = until(async || pods.get(pod.name()).await.unwrap().spec?.node_name).await;
             assert_eq!(bound_to, **node, "{}", pod.key);
         };
-        join_all(seats.iter().map(finish)).await;
+        join_all(assignments.iter().map(finish)).await;
     }
 }
 

@@ -50,11 +50,11 @@ async fn a_claim_gets_one_machine_that_every_replica_sees_until_it_is_deleted() 
     assert!(cloud.nodes.get_opt(node_name(raced)).await.unwrap().is_none());
     assert_eq!(cloud.list(0).await, []);
 
-    the_claim_and_closures_narrow_the_choice(&cloud).await;
+    the_claim_and_closed_offerings_narrow_the_choice(&cloud).await;
     only_launched_nodes_are_machines(&cloud).await;
 }
 
-async fn the_claim_and_closures_narrow_the_choice(cloud: &Cloud) {
+async fn the_claim_and_closed_offerings_narrow_the_choice(cloud: &Cloud) {
     let only = |key, value| Requirement::new(key, Operator::In, [value]).to_wire();
     let claim = pb::Claim {
         requests: [("cpu".into(), 2000)].into(),

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tenon_k8s::records::Entry;
 use tenon_model::duration::between;
-use tenon_model::{MEMORY, quantity};
+use tenon_model::{Cause, MEMORY, quantity};
 
 use self::facts::{Facts, Happening};
 use super::style::{Page, Tone, age, with_local_times};
@@ -74,6 +74,7 @@ struct Explanation {
     since: Option<Timestamp>,
     why: Vec<String>,
     blockers: Vec<String>,
+    causes: Vec<Cause>,
     remedies: Vec<String>,
     #[serde(serialize_with = "as_map")]
     details: Vec<(&'static str, String)>,
@@ -118,7 +119,7 @@ fn explain(facts: Facts, kind: Subject, key: &str) -> anyhow::Result<Explanation
         Subject::CapacityBuffer => setting::buffer(&facts, key),
     };
     let mut it = explained.ok_or_else(|| facts.missing(kind, key))?;
-    for remedy in it.blockers.iter().chain(&it.why).filter_map(|text| advice::remedy(text)) {
+    for remedy in it.causes.iter().filter_map(|cause| advice::remedy(cause.code)) {
         if !it.remedies.iter().any(|known| known == remedy) {
             it.remedies.push(remedy.to_owned());
         }
@@ -136,11 +137,17 @@ impl Explanation {
         Self { state: state.to_owned(), tone, since, ..Self::default() }
     }
 
-    fn block(&mut self, text: &str) {
-        let text = sentence(text);
+    fn block(&mut self, cause: Cause) {
+        let text = sentence(&cause.message);
         if !self.blockers.contains(&text) {
             self.blockers.push(text);
+            self.causes.push(cause);
         }
+    }
+
+    fn because(&mut self, cause: Cause) {
+        self.why.push(sentence(&cause.message));
+        self.causes.push(cause);
     }
 
     fn detail(&mut self, label: &'static str, text: impl Into<String>) {

@@ -3,10 +3,10 @@
 use serde_json::Value;
 use tenon_k8s::records::{Entry, Step};
 use tenon_model::conditions::{CONSISTENT_STATE_FOUND, DISRUPTION_REASON, DRIFTED, INITIALIZED, UNHEALTHY};
-use tenon_model::{CPU, Cluster, MEMORY, NodeClaim, Pod, Status, is_unevictable_daemon, keys};
+use tenon_model::{CPU, Cluster, MEMORY, NodeClaim, Pod, Status, cause, is_unevictable_daemon, keys};
 
 use super::facts::Facts;
-use super::{Explanation, amount, sentence};
+use super::{Explanation, amount};
 use crate::inspect::history;
 use crate::inspect::machine::{Machine, Stage, percent, requests};
 use crate::inspect::style::Tone;
@@ -45,18 +45,21 @@ pub(super) fn explain(facts: &Facts, name: &str) -> Option<Explanation> {
             }
             for (kind, status) in [(UNHEALTHY, Status::True), (CONSISTENT_STATE_FOUND, Status::False)] {
                 let finding = claim.status.conditions.get(kind).filter(|it| it.status == status);
-                it.why.extend(finding.map(|finding| sentence(&finding.message)));
+                finding.into_iter().for_each(|finding| it.because(finding.into()));
             }
             // The leader names the first that it meets, and a user needs them all.
             let is_asked_for = claim.deleted.is_some() && !claim.is_retired();
             let blocker = if is_asked_for { Cluster::eviction_blocker } else { Cluster::move_blocker };
             let evicted = pods.iter().filter(|pod| !is_unevictable_daemon(pod, &facts.cluster.pdbs_of(&pod.shape)));
             for blocker in evicted.filter_map(|pod| blocker(&facts.cluster, pod, facts.now)) {
-                it.block(&blocker);
+                it.block(blocker);
             }
-            if machine.node.is_some_and(|node| node.do_not_disrupt) && stage != Stage::Terminating {
-                it.block(&format!("its Node has the annotation {}", keys::DO_NOT_DISRUPT));
-            }
+            machine
+                .node
+                .filter(|_| stage != Stage::Terminating)
+                .and_then(|node| node.hold())
+                .into_iter()
+                .for_each(|hold| it.block(hold));
         }
     }
     details(&machine, &pods, &mut it);
@@ -105,10 +108,13 @@ fn staying(facts: &Facts, machine: &Machine, it: &mut Explanation) {
         None => it.why.push("Tenon has recorded no verdict on it yet. That normally takes less than 20 s.".into()),
         Some(kept) => match &kept.wanted {
             Some(reason) => {
-                it.why.push(format!("It should go, because {}, but it is held back.", cause(reason, machine)));
-                it.block(&kept.text);
+                it.why.push(format!("It should go, because {}, but it is held back.", in_words(reason, machine)));
+                kept.causes().into_iter().for_each(|cause| it.block(cause));
             }
-            None => it.why.push(format!("It stays, because {}.", kept.text)),
+            None => kept
+                .causes()
+                .into_iter()
+                .for_each(|cause| it.because(cause.reworded(|why| format!("It stays, because {why}")))),
         },
     }
     if machine.node.is_none_or(|node| !node.ready) {
@@ -117,7 +123,7 @@ fn staying(facts: &Facts, machine: &Machine, it: &mut Explanation) {
 }
 
 fn disrupting(facts: &Facts, machine: &Machine, claim: &NodeClaim, it: &mut Explanation) {
-    it.why.push(format!("It is going, because {}.", cause(machine.disruption().unwrap_or_default(), machine)));
+    it.why.push(format!("It is going, because {}.", in_words(machine.disruption().unwrap_or_default(), machine)));
     let record = claim.annotations.get(keys::DISRUPTION).and_then(|text| serde_json::from_str::<Value>(text).ok());
     let names =
         record.iter().filter_map(|record| record["replacements"].as_array()).flatten().filter_map(Value::as_str);
@@ -126,7 +132,11 @@ fn disrupting(facts: &Facts, machine: &Machine, claim: &NodeClaim, it: &mut Expl
         it.why.push(format!("nodeclaim/{name} ({}) takes its place.", describe(&replacement)));
         if replacement.claim.is_some_and(|claim| !claim.is_initialized()) {
             let obstacle = replacement.obstacle().map_or_else(String::new, |obstacle| format!(": {obstacle}"));
-            it.block(&format!("its replacement nodeclaim/{name} is not Ready yet{obstacle}"));
+            it.block(cause!(
+                ReplacementNotReady,
+                "its replacement nodeclaim/{name} is not Ready yet{obstacle}",
+                claim = name
+            ));
             waiting = true;
         }
     }
@@ -143,7 +153,7 @@ fn terminating(machine: &Machine, claim: &NodeClaim, it: &mut Explanation) {
     let deletion = it.history.iter().rfind(|entry| entry.event == Step::Deleted && *entry.node_claim == *claim.name);
     it.why.push(match deletion.map(|entry| &*entry.reason).or(machine.disruption()) {
         Some("") => "It has been deleted, and not by Tenon.".into(),
-        Some(reason) => format!("It has been deleted, because {}.", cause(reason, machine)),
+        Some(reason) => format!("It has been deleted, because {}.", in_words(reason, machine)),
         None => "It has been deleted.".into(),
     });
     it.why.push("Its pods are evicted and its volumes detached, and then the machine is stopped.".into());
@@ -152,7 +162,7 @@ fn terminating(machine: &Machine, claim: &NodeClaim, it: &mut Explanation) {
     it.remedies.extend(deadline.map(|time| format!("Its terminationGracePeriod ends the wait at {time}.")));
 }
 
-fn cause(reason: &str, machine: &Machine) -> String {
+fn in_words(reason: &str, machine: &Machine) -> String {
     let drift = machine.claim.and_then(|claim| claim.status.conditions.get(DRIFTED));
     match (reason, drift) {
         ("Empty", _) => "it is empty".into(),

@@ -1,6 +1,6 @@
 //! Why a pod is pending, or what is to become of its node.
 
-use tenon_model::{CPU, Key, MEMORY, PODS, Pod};
+use tenon_model::{CPU, Cause, Code, Key, MEMORY, PODS, Pod, cause};
 
 use super::facts::Facts;
 use super::node::{describe, on_its_way};
@@ -34,11 +34,8 @@ pub(super) fn explain(facts: &Facts, key: &str) -> Option<Explanation> {
 fn pending(facts: &Facts, pod: &Pod) -> Explanation {
     let mut it = Explanation::new("Pending", Tone::Going, Some(pod.created));
     let (reasons, workload) = (&facts.records.pods, pod.workload());
-    if let Some(refusal) = reasons.refusals.iter().find(|refusal| *refusal.subject == *workload) {
-        it.why.push(format!(
-            "kube-scheduler has a rule that Tenon cannot see: it refused nodes that seemed to fit, saying \"{}\"",
-            refusal.message
-        ));
+    if let Some(rejection) = reasons.rejections.iter().find(|it| *it.subject == *workload) {
+        it.because(cause!(SchedulerRejected, "kube-scheduler has a rule that Tenon cannot see: it refused nodes that seemed to fit, saying \"{message}\"", message = rejection.message));
     }
     let wait = Waits::new(&facts.cluster, reasons).of(pod);
     if let Some(leader) = &facts.records.other_leader
@@ -62,13 +59,10 @@ fn pending(facts: &Facts, pod: &Pod) -> Explanation {
         }
         Wait::Bought(host) => planned(facts, &mut it, host, &format!("Tenon has bought nodeclaim/{host} for it")),
         Wait::Placed(host) => planned(facts, &mut it, host, &format!("It fits {host}, so nothing more is bought")),
-        Wait::NoNode(reason) => {
+        Wait::NoNode(group) => {
             it.tone = Tone::Bad;
             it.why.push("No node can take it, and no pool can launch one that could.".into());
-            for part in by_pool(reason) {
-                let subject = ["needs ", "does not ", "must "].iter().any(|verb| part.starts_with(verb));
-                it.block(&if subject { format!("it {part}") } else { part.to_owned() });
-            }
+            group.causes().into_iter().for_each(|cause| it.block(with_subject(cause)));
         }
         Wait::Untried => {
             it.why
@@ -121,27 +115,16 @@ fn bound(facts: &Facts, pod: &Pod, node: &Key) -> Explanation {
     };
     it.why.push(format!("It is bound to node {node}, {fate}."));
     if let Some(blocker) = facts.cluster.move_blocker(pod, facts.now) {
-        it.block(&format!("{blocker}, so Tenon does not move it"));
+        it.block(blocker.reworded(|why| format!("{why}, so Tenon does not move it")));
     }
     it.detail("node", machine.as_ref().map(describe).unwrap_or_default());
     it.detail("see also", format!("tenon explain node {node}"));
     it
 }
 
-/// A reason has a sentence for each pool, and may quote others' sentences in brackets.
-pub(super) fn by_pool(reason: &str) -> Vec<&str> {
-    let (mut parts, mut start, mut depth) = (vec![], 0, 0usize);
-    for (at, c) in reason.char_indices() {
-        match c {
-            '(' => depth += 1,
-            ')' => depth = depth.saturating_sub(1),
-            '.' if depth == 0 && reason[at..].starts_with(". ") => {
-                parts.push(&reason[start..at]);
-                start = at + 2;
-            }
-            _ => {}
-        }
-    }
-    parts.push(&reason[start..]);
-    parts
+/// These leave the pod itself unsaid.
+fn with_subject(cause: Cause) -> Cause {
+    let needs = cause.fields.contains_key("request") || cause.fields.contains_key("selector");
+    let is_bare = needs || matches!(cause.code, Code::TaintNotTolerated | Code::UndeclaredTaintExists);
+    if is_bare { cause.reworded(|why| format!("it {why}")) } else { cause }
 }

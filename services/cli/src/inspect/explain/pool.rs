@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use tenon_model::conditions::{
     NODE_CLASS_READY, NODE_REGISTRATION_HEALTHY, READY, SHORT_OF_REPLICAS, VALIDATION_SUCCEEDED,
 };
-use tenon_model::{NodePool, Reason, Status, duration, keys};
+use tenon_model::{Cause, Code, NodePool, Reason, Status, cause, duration, keys};
 
 use super::facts::Facts;
-use super::pod::by_pool;
 use super::{Explanation, amount};
 use crate::inspect::history;
 use crate::inspect::machine::{Machine, Stage, percent};
@@ -21,23 +20,26 @@ pub(super) fn explain(facts: &Facts, name: &str) -> Option<Explanation> {
     let mut it = launching(facts, pool);
     let (reasons, class) = (&facts.records.pods, pool.spec.node_class.key());
     let own = |subject: &str| *class == *subject || (subject.ends_with('/') && class.starts_with(subject));
-    for closure in reasons.closures.iter().filter(|closure| own(&closure.subject) && facts.now < closure.until) {
+    for closed in reasons.unavailable_offerings.iter().filter(|closed| own(&closed.subject) && facts.now < closed.until)
+    {
         let scope =
-            if closure.scope.is_empty() { String::new() } else { format!(" with {}", closure.scope.join(" and ")) };
-        it.block(&format!(
-            "offerings{scope} are unavailable until {:.0} (the cloud said \"{}\")",
-            closure.until, closure.message
+            if closed.scope.is_empty() { String::new() } else { format!(" with {}", closed.scope.join(" and ")) };
+        it.block(cause!(
+            OfferingsUnavailable,
+            "offerings{scope} are unavailable until {until:.0} (the cloud said \"{error}\")",
+            until = closed.until,
+            error = closed.message
         ));
     }
     for group in &reasons.unschedulable {
-        let ours =
-            |part: &&str| part.split("pool ").skip(1).any(|rest| rest.split([' ', ',', ';']).next() == Some(name));
-        if let (Some(part), Some(pod)) = (by_pool(&group.text).into_iter().find(ours), group.members.first()) {
-            it.block(&format!("no node for {}, such as {pod}: {part}", count(group.members.len(), "pod")));
+        let ours = group.causes.iter().find(|cause| cause.fields.get("pool").is_some_and(|pool| pool == name));
+        if let (Some(cause), Some(pod)) = (ours, group.members.first()) {
+            let pods = count(group.members.len(), "pod");
+            it.block(cause.clone().reworded(|why| format!("no node for {pods}, such as {pod}: {why}")));
         }
     }
     if let Some(fault) = pool.budget_fault() {
-        it.block(&format!("no node is disrupted until this is mended: {fault}"));
+        it.block(cause!(InvalidObject, "no node is disrupted until this is mended: {fault}", error = fault));
     }
 
     let kept = by_member(&facts.records.nodes.kept);
@@ -49,12 +51,14 @@ pub(super) fn explain(facts: &Facts, name: &str) -> Option<Explanation> {
         *stages.entry(stage).or_default() += 1;
         price += claim.price().unwrap_or(0.0);
         if let Some(kept) = kept.filter(|_| stage == Stage::Held) {
-            held.entry((kept.wanted.as_deref().unwrap_or_default(), &kept.text)).or_default().push(&claim.name);
+            held.entry((kept.wanted.as_deref().unwrap_or_default(), kept.causes().remove(0)))
+                .or_default()
+                .push(&claim.name);
         }
     }
     for ((wanted, why), claims) in held {
         let others = if claims.len() > 1 { format!(" and {} more", claims.len() - 1) } else { String::new() };
-        it.block(&format!("nodeclaim/{}{others} should go ({wanted}), but {why}", claims[0]));
+        it.block(why.reworded(|why| format!("nodeclaim/{}{others} should go ({wanted}), but {why}", claims[0])));
     }
     let stages: Vec<_> = stages.iter().rev().map(|(stage, count)| format!("{count} {stage:?}")).collect();
     it.detail("nodes", if stages.is_empty() { "none".into() } else { stages.join(", ") });
@@ -75,32 +79,53 @@ fn launching(facts: &Facts, pool: &NodePool) -> Explanation {
     let (state, tone, why, blocker) = if pool.deleted.is_some() {
         ("Terminating", Tone::Going, "It is being deleted, and its nodes with it.", None)
     } else if let Some(fault) = pool.invalid.as_ref().or(failing(VALIDATION_SUCCEEDED).map(|it| &it.message)) {
-        ("NotReady", Tone::Bad, "It launches nothing.", Some(format!("it is invalid ({fault})")))
+        (
+            "NotReady",
+            Tone::Bad,
+            "It launches nothing.",
+            Some(cause!(PoolInvalid, "it is invalid ({fault})", error = fault)),
+        )
     } else if let Some(class) = failing(NODE_CLASS_READY) {
-        let blocker = format!("it uses {}, which is not Ready ({})", pool.spec.node_class, class.message);
+        let blocker = cause!(
+            NodeClassNotReady,
+            "it uses {class}, which is not Ready ({error})",
+            error = class.message,
+            class = pool.spec.node_class
+        );
         ("NotReady", Tone::Bad, "It launches nothing.", Some(blocker))
     } else if !conditions.is_true(READY) {
-        let blocker = format!("no provider has answered for {}", pool.spec.node_class);
+        let blocker = cause!(NoProvider, "no provider has answered for {class}", class = pool.spec.node_class);
         ("NotReady", Tone::Bad, "Tenon has not taken it on.", Some(blocker))
     } else if let Some(backoff) = backoff {
-        let blocker = format!("it is backing off until {:.0} ({})", backoff.until, backoff.message);
+        let blocker = cause!(
+            PoolBackingOff,
+            "it is backing off until {until:.0} ({error})",
+            until = backoff.until,
+            error = backoff.message
+        );
         ("BackingOff", Tone::Bad, "Its machines keep failing, so pods go to other pools.", Some(blocker))
     } else if let Some(health) = failing(NODE_REGISTRATION_HEALTHY) {
-        let blocker = format!("its last machines failed ({})", health.message);
+        let blocker = cause!(PoolBackingOff, "its last machines failed ({error})", error = health.message);
         ("Failing", Tone::Bad, "It launches, but its machines have not been working.", Some(blocker))
     } else if let Some(short) = conditions.get(SHORT_OF_REPLICAS).filter(|it| it.status == Status::True) {
-        ("Short", Tone::Bad, "It has fewer nodes than its replicas.", Some(short.message.clone()))
+        let code = if full.is_some() { Code::LimitReached } else { Code::CannotLaunch };
+        ("Short", Tone::Bad, "It has fewer nodes than its replicas.", Some(Cause { code, ..Cause::from(short) }))
     } else if pool.replicas.is_some() {
         ("Ready", Tone::Good, "It is static: it keeps its replicas, whatever the pods need.", None)
     } else if let Some((resource, most)) = full {
-        let blocker = format!("it is at its limit of {} {resource} (limits.{resource})", amount(resource, most));
+        let blocker = cause!(
+            LimitReached,
+            "it is at its limit of {limit} {resource} (limits.{resource})",
+            limit = amount(resource, most),
+            resource
+        );
         ("Full", Tone::Going, "It launches nothing more.", Some(blocker))
     } else {
         ("Ready", Tone::Good, "It launches nodes as pods need them.", None)
     };
     let mut it = Explanation::new(state, tone, conditions.true_since(READY).filter(|_| tone == Tone::Good));
     it.why.push(why.into());
-    blocker.iter().for_each(|blocker| it.block(blocker));
+    blocker.into_iter().for_each(|blocker| it.block(blocker));
     it
 }
 

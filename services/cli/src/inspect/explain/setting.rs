@@ -1,7 +1,7 @@
 //! Whether a NodeOverlay is applied, and whether a CapacityBuffer has its room.
 
 use tenon_model::conditions::{PROVISIONING, READY_FOR_PROVISIONING, VALIDATION_SUCCEEDED};
-use tenon_model::{Resources, Status};
+use tenon_model::{Resources, Status, cause};
 
 use super::facts::Facts;
 use super::{Explanation, amount, sentence};
@@ -19,7 +19,12 @@ pub(super) fn overlay(facts: &Facts, name: &str) -> Option<Explanation> {
         Some(verdict) => {
             let mut it = Explanation::new("NotApplied", Tone::Bad, Some(verdict.since));
             it.why.push("Plans go by no part of it.".into());
-            it.block(&overlay.invalid.as_ref().map_or(verdict.message.clone(), |why| format!("it is invalid ({why})")));
+            it.block(
+                overlay
+                    .invalid
+                    .as_ref()
+                    .map_or(verdict.into(), |error| cause!(InvalidObject, "it is invalid ({error})", error)),
+            );
             it
         }
     };
@@ -36,7 +41,12 @@ pub(super) fn buffer(facts: &Facts, key: &str) -> Option<Explanation> {
         (Some(size), _) if size.status != Status::True => {
             let mut it = Explanation::new("NotReady", Tone::Bad, Some(size.since));
             it.why.push("Its size is unknown.".into());
-            it.block(&buffer.invalid.as_ref().map_or(size.message.clone(), |why| format!("it is invalid ({why})")));
+            it.block(
+                buffer
+                    .invalid
+                    .as_ref()
+                    .map_or(size.into(), |error| cause!(InvalidObject, "it is invalid ({error})", error)),
+            );
             it
         }
         (Some(size), room) => {
@@ -45,7 +55,7 @@ pub(super) fn buffer(facts: &Facts, key: &str) -> Option<Explanation> {
                 if lack.is_some() || room.is_none() { ("Filling", Tone::Coming) } else { ("Ready", Tone::Good) };
             let mut it = Explanation::new(state, tone, room.map(|room| room.since));
             it.why.push(sentence(&size.message));
-            lack.into_iter().for_each(|lack| it.block(&lack.message));
+            lack.into_iter().for_each(|lack| it.block(lack.into()));
             it
         }
     };

@@ -106,7 +106,7 @@ impl Overview {
                 (None, Some(_)) => match (machine.disruption(), machine.obstacle()) {
                     (Some(reason), Some(obstacle)) => format!("it is going ({reason}): {obstacle}"),
                     (Some(reason), None) => format!("it is going ({reason})"),
-                    (None, obstacle) => obstacle.unwrap_or_default().to_owned(),
+                    (None, obstacle) => obstacle.unwrap_or_default().message,
                 },
                 (None, None) => "it has no NodeClaim, so Tenon does not manage it".into(),
             };

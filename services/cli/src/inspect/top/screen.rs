@@ -255,7 +255,12 @@ mod tests {
         (0..100).for_each(|index| scenario.add_node(&format!("node-{index:02}"), "L", "a", Some("default")));
         scenario.add_pod(bound_pod("web", "node-99", shape("web", 6000, 1)));
         scenario.add_pods("big", 2, shape("big", 500_000, 1));
-        let group = |text: &str, member: &str| Group { text: text.into(), wanted: None, members: vec![member.into()] };
+        let group = |text: &str, member: &str| Group {
+            causes: vec![],
+            text: text.into(),
+            wanted: None,
+            members: vec![member.into()],
+        };
         let mut records = Records::default();
         records.pods.unschedulable.push(group("too \u{1b}[2J large", "default/big-0"));
         records.nodes.kept.push(group("it is \u{202e}needed", "node-99"));

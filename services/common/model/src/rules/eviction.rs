@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Cluster, Key, Operator, Pod, PodShape, Selector};
+use crate::{Cause, Cluster, Key, Operator, Pod, PodShape, Selector, cause};
 
 /// A PodDisruptionBudget.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -30,7 +30,7 @@ impl Pdb {
 }
 
 /// Why the Eviction API would refuse a pod that `pdbs` cover, once `taken` more of their pods have been evicted.
-pub fn pdb_refusal(pod: &Pod, pdbs: &[&Pdb], taken: usize) -> Option<String> {
+pub fn pdb_refusal(pod: &Pod, pdbs: &[&Pdb], taken: usize) -> Option<Cause> {
     if !pod.is_active() || !(pod.running || pod.ready) {
         return None;
     }
@@ -39,12 +39,21 @@ pub fn pdb_refusal(pod: &Pod, pdbs: &[&Pdb], taken: usize) -> Option<String> {
         [pdb] => {
             let is_free = !pod.ready && (pdb.always_allows_unhealthy || pdb.is_met);
             let is_spent = usize::try_from(pdb.disruptions_allowed).unwrap_or(0) <= taken;
-            (is_spent && !is_free)
-                .then(|| format!("PodDisruptionBudget {} allows no eviction of pod {}", pdb.key, pod.key))
+            (is_spent && !is_free).then(|| {
+                cause!(
+                    DisruptionBudgetSpent,
+                    "PodDisruptionBudget {pdb} allows no eviction of pod {pod}",
+                    pdb = pdb.key,
+                    pod = pod.key
+                )
+            })
         }
-        [first, second, ..] => Some(format!(
-            "pod {} is under two PodDisruptionBudgets, {} and {}, and Kubernetes evicts no such pod",
-            pod.key, first.key, second.key
+        [first, second, ..] => Some(cause!(
+            TwoDisruptionBudgets,
+            "pod {pod} is under two PodDisruptionBudgets, {pdb} and {other}, and Kubernetes evicts no such pod",
+            pod = pod.key,
+            pdb = first.key,
+            other = second.key
         )),
     }
 }

@@ -1,12 +1,14 @@
-//! Whether a pod may be moved. Each rule is a function of the cluster and the time, and the engine, the leader and
+//! Kubernetes' rules, and whether a pod may be moved. Each rule is a function of the cluster and the time, and the engine, the leader and
 //! the `tenon` command all call this one copy.
 
 mod eviction;
 mod groups;
 mod protection;
+mod spread;
 mod workload;
 
 pub use eviction::*;
 pub use groups::*;
 pub use protection::*;
+pub use spread::*;
 pub use workload::*;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::conditions::DISRUPTION_REASON;
-use crate::{Cluster, NodeClaim, Pod, PodShape, Reason, Taint, duration, keys, pdb_refusal};
+use crate::{Cause, Cluster, Node, NodeClaim, Pod, PodShape, Reason, Taint, cause, duration, keys, pdb_refusal};
 
 /// These can own a pod, so that it is collected with them, but make none.
 const PASSIVE_OWNERS: [&str; 5] = ["Pod", "ConfigMap", "Secret", "Service", "PersistentVolumeClaim"];
@@ -70,7 +70,7 @@ impl Pod {
     }
 
     /// Why it holds its node against any drain, even one that a user asked for.
-    pub fn annotated_hold(&self, now: Timestamp) -> Option<String> {
+    pub fn annotated_hold(&self, now: Timestamp) -> Option<Cause> {
         self.is_protected(now).then(|| {
             let detail = match self.protected_until() {
                 Some(until) => format!(" until {until}"),
@@ -80,20 +80,33 @@ impl Pod {
                 }
                 None => String::new(),
             };
-            format!("pod {} has the annotation {}{detail}", self.key, keys::DO_NOT_DISRUPT)
+            let annotation = keys::DO_NOT_DISRUPT;
+            cause!(DoNotDisrupt, "pod {pod} has the annotation {annotation}{detail}", pod = self.key)
         })
     }
 
     /// Why it holds its node against what Tenon does of its own accord.
-    pub fn hold(&self, now: Timestamp) -> Option<String> {
-        let (key, shape) = (&self.key, &self.shape);
+    pub fn hold(&self, now: Timestamp) -> Option<Cause> {
+        let (pod, shape, annotation) = (&self.key, &self.shape, keys::SAFE_TO_EVICT);
         self.annotated_hold(now).or_else(|| match shape.safe_to_evict {
             _ if !self.is_active() || shape.belongs_to_node() => None,
             Some(true) => None,
-            Some(false) => Some(format!("pod {key} is not safe to evict, by its annotation {}", keys::SAFE_TO_EVICT)),
-            None if shape.is_unique() => Some(format!("pod {key} has no owner that would recreate it")),
-            None => shape.is_task().then(|| format!("pod {key} runs to completion, and would lose its work")),
+            Some(false) => {
+                Some(cause!(NotSafeToEvict, "pod {pod} is not safe to evict, by its annotation {annotation}", pod))
+            }
+            None if shape.is_unique() => Some(cause!(NoOwner, "pod {pod} has no owner that would recreate it", pod)),
+            None => shape
+                .is_task()
+                .then(|| cause!(RunsToCompletion, "pod {pod} runs to completion, and would lose its work", pod)),
         })
+    }
+}
+
+impl Node {
+    /// Why it stays, whatever its pods.
+    pub fn hold(&self) -> Option<Cause> {
+        let annotation = keys::DO_NOT_DISRUPT;
+        self.do_not_disrupt.then(|| cause!(DoNotDisrupt, "its Node has the annotation {annotation}", node = self.name))
     }
 }
 
@@ -114,12 +127,12 @@ impl NodeClaim {
 
 impl Cluster {
     /// Why a pod would not be evicted now from a node that a user has deleted.
-    pub fn eviction_blocker(&self, pod: &Pod, now: Timestamp) -> Option<String> {
+    pub fn eviction_blocker(&self, pod: &Pod, now: Timestamp) -> Option<Cause> {
         pod.annotated_hold(now).or_else(|| pdb_refusal(pod, &self.pdbs_of(&pod.shape), 0))
     }
 
     /// Why a move would not evict a pod now, its fellows aside.
-    pub fn move_blocker(&self, pod: &Pod, now: Timestamp) -> Option<String> {
+    pub fn move_blocker(&self, pod: &Pod, now: Timestamp) -> Option<Cause> {
         pod.hold(now).or_else(|| self.eviction_blocker(pod, now))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Cluster, Key, NodePool, Pdb, Pod, PodShape, keys, read_flag};
+use crate::{Cause, Cluster, Key, NodePool, Pdb, Pod, PodShape, cause, keys, read_flag};
 
 /// A Deployment, ReplicaSet, StatefulSet or ReplicationController.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -53,9 +53,30 @@ impl<'a> Workload<'a> {
         format!("{}/{}/{}", self.namespace, self.kind, self.name).into()
     }
 
+    /// The name of its Deployment, as a ReplicaSet's name and a pod's labels give it.
+    pub fn deployment(&self, shape: &PodShape) -> Option<&'a str> {
+        let name = Some(self.name).filter(|_| self.kind == "ReplicaSet")?;
+        name.strip_suffix(shape.labels.get(keys::TEMPLATE_HASH)?)?.strip_suffix('-')
+    }
+
     /// Whether it makes a successor as soon as a pod begins to stop. Others may wait until it has gone.
     pub fn replaces_at_once(&self) -> bool {
         matches!(self.kind, "ReplicaSet" | "ReplicationController")
+    }
+}
+
+impl Pod {
+    /// `namespace/Kind/name` of the pods that need the same of a node as it does. That is its [`Workload`], or its Job.
+    /// A StatefulSet's pods differ by their volumes, so each stands for itself.
+    pub fn workload(&self) -> String {
+        let owner = self.shape.owner.as_ref().filter(|owner| owner.kind != "StatefulSet");
+        let (kind, name) = owner.map_or(("Pod", self.name()), |owner| (&owner.kind, &owner.name));
+        format!("{}/{kind}/{name}", self.shape.namespace)
+    }
+
+    /// Why it still runs, if its ReplicaSet has let go of it.
+    pub fn awaiting_successor(&self) -> Cause {
+        cause!(AwaitingSuccessor, "pod {pod} runs until its successor is Ready", pod = self.key)
     }
 }
 
@@ -152,44 +173,46 @@ impl<'a> Replicas<'a> {
     }
 
     /// Why no successor of a pod could run elsewhere.
-    pub fn dead_end(&self, pod: &Pod) -> Option<String> {
-        let Workload { kind, name, .. } = self.workload;
-        if self.controller.is_some_and(|it| it.names_node) {
-            return Some(format!(
-                "the template of {kind} {name} sets nodeName, so pod {} can run nowhere else",
-                pod.key
-            ));
-        }
-        if self.controller.and_then(|it| it.next_pod.as_deref()).is_some_and(|next| asks_for_more(next, &pod.shape)) {
-            return Some(format!(
-                "the template of {kind} {name} now asks for more than pod {} has, so its successor may have no place",
-                pod.key
-            ));
-        }
-        let failure = self.failure().filter(|_| !self.is_over_quota() || self.is_last(pod))?;
-        Some(format!("{kind} {name} could not replace pod {}: {failure}", pod.key))
+    pub fn dead_end(&self, pod: &Pod) -> Option<Cause> {
+        let (Workload { kind, name, .. }, controller) = (self.workload, self.controller?);
+        let cause = if controller.names_node {
+            cause!(
+                TemplateNamesNode,
+                "the template of {kind} {name} sets nodeName, so pod {pod} can run nowhere else",
+                pod = pod.key
+            )
+        } else if controller.next_pod.as_deref().is_some_and(|next| asks_for_more(next, &pod.shape)) {
+            cause!(
+                TemplateChanged,
+                "the template of {kind} {name} now asks for more than pod {pod} has, so its successor may have no place",
+                pod = pod.key
+            )
+        } else {
+            let error = self.failure().filter(|_| !self.is_over_quota() || self.is_last(pod))?;
+            cause!(SuccessorFailed, "{kind} {name} could not replace pod {pod}: {error}", pod = pod.key, error)
+        };
+        Some(cause.with("workload", self.workload.key()))
     }
 
     /// Why the workload cannot spare a pod now. With `budgeted`, a PodDisruptionBudget says how many may be away.
-    pub fn objection(&self, pod: &Pod, budgeted: bool) -> Option<String> {
+    pub fn objection(&self, pod: &Pod, budgeted: bool) -> Option<Cause> {
         let (Workload { kind, name, .. }, key, wanted) = (self.workload, &pod.key, self.wanted());
-        if let Some((first, own)) = self.controller.and_then(|it| it.ordered_from).zip(ordinal(pod))
+        let may_be_away = self.deployment.map_or(1, |deployment| deployment.max_unavailable.max(1));
+        let in_turn = || format!("pod {key} waits until the other pods of {kind} {name} are Ready");
+        let why = if let Some((first, own)) = self.controller.and_then(|it| it.ordered_from).zip(ordinal(pod))
             && self.ready_ordinals.iter().filter(|it| (first..own).contains(it)).count() < (first..own).len()
         {
-            return Some(format!("{kind} {name} would not replace pod {key} until the pods before it are Ready"));
-        }
-        let in_turn = || format!("pod {key} waits until the other pods of {kind} {name} are Ready");
-        if !pod.ready {
-            return (self.stopping > 0).then(in_turn);
-        }
-        if self.is_last(pod) && wanted > 1 {
-            return Some(format!("pod {key} is the only Ready replica of its workload, until another is Ready"));
-        }
-        if self.present + self.stopping < wanted {
-            return Some(format!("pod {key} waits until {kind} {name} has made all of its {wanted} pods"));
-        }
-        let may_be_away = self.deployment.map_or(1, |deployment| deployment.max_unavailable.max(1));
-        (!budgeted && wanted.saturating_sub(self.serving()) >= may_be_away).then(in_turn)
+            format!("{kind} {name} would not replace pod {key} until the pods before it are Ready")
+        } else if !pod.ready {
+            (self.stopping > 0).then(in_turn)?
+        } else if self.is_last(pod) && wanted > 1 {
+            format!("pod {key} is the only Ready replica of its workload, until another is Ready")
+        } else if self.present + self.stopping < wanted {
+            format!("pod {key} waits until {kind} {name} has made all of its {wanted} pods")
+        } else {
+            (!budgeted && wanted.saturating_sub(self.serving()) >= may_be_away).then(in_turn)?
+        };
+        Some(cause!(ReplicasNotReady, "{why}", pod = key, workload = self.workload.key()))
     }
 
     /// Whether the ReplicaSet has made up for a pod that it has let go of.

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tenon_model::conditions::INITIALIZED;
-use tenon_model::{NodeClaim, NodePool, duration, keys};
+use tenon_model::{Cause, NodeClaim, NodePool, cause, duration, keys};
 
 use super::Clock;
-use super::protection::Tenants;
+use super::protection::NodePods;
 
 /// The least that a node's pods must stand still before they are moved, and that a new node waits for its first.
 const STILLNESS: Duration = Duration::from_secs(10);
@@ -17,13 +17,13 @@ const WIDESPREAD: usize = 50;
 /// Whether pods are leaving a pool's nodes with few others arriving. A plan made now would soon need a second one.
 ///
 /// Steady turnover is no such time, so a busy pool is still consolidated.
-pub(super) fn is_shrinking(nodes: &[(&NodeClaim, &Tenants)], clock: &mut Clock) -> bool {
+pub(super) fn is_shrinking(nodes: &[(&NodeClaim, &NodePods)], clock: &mut Clock) -> bool {
     let (mut losing, mut gaining, mut until) = (0, 0, clock.now);
     let is_recent =
         |time: Option<Timestamp>| time.map(|it| duration::after(it, STILLNESS)).filter(|it| clock.now < *it);
-    for (claim, tenants) in nodes {
+    for (claim, node_pods) in nodes {
         match is_recent(claim.status.last_pod_event) {
-            Some(_) if is_recent(tenants.newest).is_some() => gaining += 1,
+            Some(_) if is_recent(node_pods.newest).is_some() => gaining += 1,
             Some(end) => (losing, until) = (losing + 1, until.max(end)),
             None => {}
         }
@@ -37,36 +37,60 @@ pub(super) fn is_unsettled(claim: &NodeClaim, pool: &NodePool, clock: &mut Clock
 }
 
 /// Why an empty node stays for now.
-pub(super) fn delays_emptiness(claim: &NodeClaim, pool: &NodePool, clock: &mut Clock) -> Option<String> {
+pub(super) fn delays_emptiness(claim: &NodeClaim, pool: &NodePool, clock: &mut Clock) -> Option<Cause> {
     if is_unsettled(claim, pool, clock) {
         let period = duration::format(pool.consolidate_after?);
-        return Some(format!("it is empty, and goes once it has been so for {period} (consolidateAfter)"));
+        return Some(cause!(
+            NotSettled,
+            "it is empty, and goes once it has been so for {period} (consolidateAfter)",
+            period
+        ));
     }
     let initialized = claim.status.conditions.true_since(INITIALIZED)?;
     let is_new = clock.is_before(duration::after(initialized, STILLNESS));
-    is_new.then(|| format!("it is new, and goes if it is still empty after {}", duration::format(STILLNESS)))
+    is_new.then(|| {
+        cause!(
+            NotSettled,
+            "it is new, and goes if it is still empty after {period}",
+            period = duration::format(STILLNESS)
+        )
+    })
 }
 
 /// Why a node's pods stay for now.
 pub(super) fn delays_consolidation(
     claim: &NodeClaim,
     pool: &NodePool,
-    tenants: &Tenants,
+    node_pods: &NodePods,
     shrinking: bool,
     clock: &mut Clock,
-) -> Option<String> {
+) -> Option<Cause> {
     let period = pool.consolidate_after?.max(STILLNESS);
     if clock.is_before(claim.settled_at(period)?) {
         let period = duration::format(period);
-        return Some(format!("it is not consolidated until no pod has come or gone for {period} (consolidateAfter)"));
+        return Some(cause!(
+            NotSettled,
+            "it is not consolidated until no pod has come or gone for {period} (consolidateAfter)",
+            period
+        ));
     }
-    if let Some(name) = tenants.rolling {
-        return Some(format!("it is not consolidated until Deployment {name} has rolled out"));
+    if let Some(name) = node_pods.rolling {
+        return Some(cause!(
+            WorkloadsChanging,
+            "it is not consolidated until Deployment {name} has rolled out",
+            deployment = name
+        ));
     }
-    shrinking.then(|| format!("it is not consolidated until the workloads of pool {} stop scaling down", pool.name))
+    shrinking.then(|| {
+        cause!(
+            WorkloadsChanging,
+            "it is not consolidated until the workloads of pool {pool} stop scaling down",
+            pool = pool.name
+        )
+    })
 }
 
-/// What a reason to keep a node adds while its pool's tolls are raised.
+/// What a reason to keep a node adds while its pool's minimum savings are raised.
 pub(super) fn rebounds(pool: &NodePool, now: Timestamp) -> Option<String> {
     let until = duration::after(pool.recent_rebounds(now).max()?, NodePool::REBOUND_MEMORY);
     Some(format!(". Pool {} grew back after a consolidation, so evictions must save more until {until}", pool.name))

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use tenon_model::conditions::{DRIFTED, INITIALIZED};
-use tenon_model::{Buffer, Kind, Node, NodeClaim, NodePool, Pod, Reason, Unreadable, duration, keys};
+use tenon_model::{Buffer, Cause, Kind, Node, NodeClaim, NodePool, Pod, Reason, Unreadable, cause, duration};
 
 use super::expiry::{self, Retirement};
-use super::protection::{self, Tenants};
+use super::protection::{self, NodePods};
 use super::{Clock, calm, worth};
 use crate::state::State;
 
@@ -30,7 +30,7 @@ pub(super) struct Candidate<'a> {
     /// Those for which it may go now.
     pub reasons: SmallVec<[Reason; 2]>,
     /// The most pressing reason for which it should go, and why it stays.
-    pub verdict: (Option<Reason>, String),
+    pub verdict: (Option<Reason>, Cause),
 }
 
 /// Which pods a host may be sent.
@@ -52,7 +52,7 @@ struct Facts<'f, 'a> {
     state: &'f State<'a>,
     host: usize,
     pool: &'a NodePool,
-    tenants: &'f Tenants<'a>,
+    node_pods: &'f NodePods<'a>,
     retirement: Option<Retirement>,
     shrinking: bool,
     awaited: bool,
@@ -61,10 +61,10 @@ struct Facts<'f, 'a> {
     unresolved: Option<&'a Buffer>,
 }
 
-/// `state` has the pods seated that are pending or on the move.
+/// `state` has the pods placed that are pending or on the move.
 pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
     let (snapshot, cluster) = (state.snapshot, state.snapshot.input.cluster);
-    let tenants = protection::tenants(snapshot, clock);
+    let node_pods = protection::node_pods(snapshot, clock);
     let moves = cluster.claims.values().filter(|claim| claim.deleted.is_none()).flat_map(|claim| claim.planned_moves());
     let receiving: FxHashSet<_> = moves.map(|(_, destination)| destination).collect();
     let priced = [Kind::Buffer, Kind::NodeOverlay].map(|kind| kind.to_string());
@@ -87,21 +87,27 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
     for (index, pool) in cluster.pools.values().enumerate() {
         let Some(members) = by_pool.get(&Some(&*pool.name)) else { continue };
         let claims: Vec<_> = members.iter().map(|(_, claim, _)| *claim).collect();
-        let occupied: Vec<_> = members.iter().map(|(host, claim, _)| (*claim, &tenants[*host])).collect();
+        let occupied: Vec<_> = members.iter().map(|(host, claim, _)| (*claim, &node_pods[*host])).collect();
         let shrinking = pool.consolidate_after.is_some() && calm::is_shrinking(&occupied, clock);
         for (&(host, claim, node), retirement) in members.iter().zip(expiry::schedule(pool, &claims, clock.now)) {
-            let (seats, tenants) = (&state.nodes[host].seats, &tenants[host]);
-            let awaited = tenants.awaited || receiving.contains(&*claim.name) || seats.iter().any(|seat| !seat.bound);
+            let (assignments, node_pods) = (&state.nodes[host].assignments, &node_pods[host]);
+            let awaited = node_pods.awaited
+                || receiving.contains(&*claim.name)
+                || assignments.iter().any(|assignment| !assignment.bound);
             let mut candidate = Candidate {
                 claim,
                 node,
                 pool: index,
-                pods: seats.iter().filter(|seat| seat.bound).map(|seat| seat.pod).collect(),
+                pods: assignments
+                    .iter()
+                    .filter(|assignment| assignment.bound)
+                    .map(|assignment| assignment.pod)
+                    .collect(),
                 price: prices.of(snapshot.input, claim),
                 reasons: SmallVec::new(),
-                verdict: (None, String::new()),
+                verdict: (None, Cause::default()),
             };
-            Facts { state, host, pool, tenants, retirement, shrinking, awaited, doubt, unresolved }
+            Facts { state, host, pool, node_pods, retirement, shrinking, awaited, doubt, unresolved }
                 .judge(&mut candidate, clock);
             if retirement.is_some_and(|it| it.twilight <= clock.now) || candidate.unreadable(state).is_some() {
                 roster.welcome[host] = Welcome::None;
@@ -114,13 +120,17 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
     roster
 }
 
+pub(super) fn pods_arriving() -> Cause {
+    cause!(PodsArriving, "pods are on their way to it")
+}
+
 impl<'a> Candidate<'a> {
     pub fn may_go_for(&self, reason: Reason) -> bool {
         self.reasons.contains(&reason)
     }
 
     /// Records why it did not go for a reason, unless it is held back from a more pressing one.
-    pub fn hold(&mut self, reason: Reason, why: String) {
+    pub fn hold(&mut self, reason: Reason, why: Cause) {
         let urgency = |reason| match reason {
             Reason::Expired => 3,
             Reason::Drifted => 2,
@@ -158,17 +168,18 @@ impl<'a> Facts<'_, 'a> {
             Some(why) => candidate.verdict.1 = why,
             None => {
                 candidate.reasons.push(saving);
-                candidate.verdict.1 = format!(
-                    "it costs ${:.3}/h, and no way was found to run its pods ({}) for enough less to evict them; \
+                candidate.verdict.1 = cause!(
+                    NoSaving,
+                    "it costs ${price:.3}/h, and no way was found to run its pods ({pods}) for enough less to evict them; \
                      that changes when pods leave it, room frees up elsewhere or a cheaper type is on offer",
-                    candidate.price,
-                    candidate.pods.len()
+                    price = candidate.price,
+                    pods = candidate.pods.len()
                 );
-                candidate.verdict.1.extend(calm::rebounds(self.pool, clock.now));
+                candidate.verdict.1.message.extend(calm::rebounds(self.pool, clock.now));
             }
         }
         let duties = [
-            (Reason::DaemonSetPending, self.tenants.shut_out.is_some_and(|pod| self.crowds_out(candidate, pod))),
+            (Reason::DaemonSetPending, self.node_pods.shut_out.is_some_and(|pod| self.crowds_out(candidate, pod))),
             (Reason::Drifted, candidate.claim.status.conditions.is_true(DRIFTED)),
             (Reason::Expired, self.retirement.is_some_and(|it| !clock.is_before(it.start))),
         ];
@@ -181,53 +192,63 @@ impl<'a> Facts<'_, 'a> {
         }
     }
 
-    fn rules_out_saving(&self, claim: &NodeClaim, reason: Reason) -> Option<String> {
-        let unsized_buffer =
-            |it: &Buffer| format!("CapacityBuffer {} has not been sized yet, and may need its room", it.key);
+    fn rules_out_saving(&self, claim: &NodeClaim, reason: Reason) -> Option<Cause> {
+        let unsized_buffer = |it: &Buffer| {
+            cause!(
+                HoldsBuffer,
+                "CapacityBuffer {buffers} has not been sized yet, and may need its room",
+                buffers = it.key
+            )
+        };
         self.pool.keeps(claim, reason).or_else(|| self.unresolved.map(unsized_buffer))
     }
 
-    fn bars(&self, candidate: &Candidate<'a>, reason: Reason, clock: &mut Clock) -> Option<String> {
-        let (claim, tenants) = (candidate.claim, self.tenants);
+    fn bars(&self, candidate: &Candidate<'a>, reason: Reason, clock: &mut Clock) -> Option<Cause> {
+        let (claim, node_pods) = (candidate.claim, self.node_pods);
         if let Some(object) =
             candidate.unreadable(self.state).or(self.doubt.filter(|_| reason == Reason::Underutilized))
         {
             return Some(protection::unreadable(object));
         }
-        if candidate.node.do_not_disrupt {
-            return Some(format!("its Node has the annotation {}", keys::DO_NOT_DISRUPT));
+        if let Some(why) = candidate.node.hold() {
+            return Some(why);
         }
-        let protected = tenants.protected.as_ref().filter(|_| !claim.is_forced(reason));
-        let reluctant = tenants.reluctant.as_ref().filter(|_| !reason.is_obligatory());
-        if let Some(why) = protected.or(tenants.unplannable.as_ref()).or(reluctant) {
+        let protected = node_pods.protected.as_ref().filter(|_| !claim.is_forced(reason));
+        let reluctant = node_pods.reluctant.as_ref().filter(|_| !reason.is_obligatory());
+        if let Some(why) = protected.or(node_pods.unplannable.as_ref()).or(reluctant) {
             return Some(why.clone());
         }
-        if let Some(pod) = tenants.released {
-            return Some(format!("pod {} runs until its successor is Ready", pod.key));
+        if let Some(pod) = node_pods.released {
+            return Some(pod.awaiting_successor());
         }
         if self.awaited {
-            return Some("pods are on their way to it".to_owned());
+            return Some(pods_arriving());
         }
         let (time, rollbacks) = claim.retry_after()?;
         // What went wrong with its pods no longer matters once they have gone.
         let has_emptied = reason == Reason::Empty && claim.settled_at(NodeClaim::retry_wait(rollbacks)) > Some(time);
-        (!has_emptied && clock.is_before(time))
-            .then(|| format!("its last disruption was rolled back, and none is tried before {time}"))
+        (!has_emptied && clock.is_before(time)).then(|| {
+            cause!(
+                RecentlyRolledBack,
+                "its last disruption was rolled back, and none is tried before {time}",
+                until = time
+            )
+        })
     }
 
-    fn delays(&self, candidate: &Candidate, clock: &mut Clock) -> Option<String> {
+    fn delays(&self, candidate: &Candidate, clock: &mut Clock) -> Option<Cause> {
         let claim = candidate.claim;
         if candidate.pods.is_empty() {
             return calm::delays_emptiness(claim, self.pool, clock);
         }
-        calm::delays_consolidation(claim, self.pool, self.tenants, self.shrinking, clock).or_else(|| {
+        calm::delays_consolidation(claim, self.pool, self.node_pods, self.shrinking, clock).or_else(|| {
             let pods = candidate.pods.iter().map(|pod| &*self.state.snapshot.pods[*pod].pod.key);
             if calm::undid_move(claim, pods) {
                 let why = "it was bought for pods that a consolidation had evicted, and stays until one of them leaves";
-                return Some(why.to_owned());
+                return Some(cause!(BoughtBack, "{why}"));
             }
             let why = "its offering is free or has no known price, so removing it is not known to save anything";
-            (candidate.price <= 0.0).then(|| why.to_owned())
+            (candidate.price <= 0.0).then(|| cause!(PriceUnknown, "{why}"))
         })
     }
 
@@ -247,11 +268,16 @@ impl<'a> Facts<'_, 'a> {
             && set.is_some_and(runs_on_new)
     }
 
-    fn would_repeat(&self, claim: &NodeClaim, reason: Reason, clock: &mut Clock) -> Option<String> {
-        let pod = self.tenants.shut_out.filter(|_| reason == Reason::DaemonSetPending)?;
+    fn would_repeat(&self, claim: &NodeClaim, reason: Reason, clock: &mut Clock) -> Option<Cause> {
+        let pod = self.node_pods.shut_out.filter(|_| reason == Reason::DaemonSetPending)?;
         let initialized = claim.status.conditions.true_since(INITIALIZED)?;
         let patience = duration::format(DAEMON_PATIENCE);
-        (pod.created < initialized && clock.is_before(duration::after(initialized, DAEMON_PATIENCE)))
-            .then(|| format!("it never had room for pod {}, and is replaced only once it is {patience} old", pod.key))
+        (pod.created < initialized && clock.is_before(duration::after(initialized, DAEMON_PATIENCE))).then(|| {
+            cause!(
+                DaemonSetNeverFitted,
+                "it never had room for pod {pod}, and is replaced only once it is {patience} old",
+                pod = pod.key
+            )
+        })
     }
 }

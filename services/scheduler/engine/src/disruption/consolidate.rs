@@ -1,6 +1,6 @@
 //! Moves that save money.
 //!
-//! First [`keepers`] chooses the nodes to keep all at once, on estimated prices. Then single nodes and pairs are tried
+//! First [`selection`] chooses the nodes to keep all at once, on estimated prices. Then single nodes and pairs are tried
 //! at real ones, for what estimates miss: a few large pods, coarse catalogues, affinity.
 
 use std::collections::BTreeSet;
@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashSet;
 use tenon_model::Reason::{Empty, Underutilized};
 
-use super::keepers::{self, Brief};
-use super::planner::{Planner, Refusal};
+use super::planner::{NoMove, Planner};
+use super::selection::{self, Brief};
 use super::sketch::{Sketch, Trial};
 use super::transit::is_entangled;
 
@@ -17,7 +17,7 @@ use super::transit::is_entangled;
 const DISTRICT: usize = 250;
 /// What a pod on a new node is taken to cost, over its worth. The last stands for buying nothing if at all possible.
 const MARKUPS: [f64; 3] = [1.0, 1.1, 4.0];
-/// The steps of one search for keepers: for each node of the district, and at most for the whole cluster.
+/// The steps of one search for nodes to keep: for each node of the district, and at most for the whole cluster.
 const SEARCH_EFFORT: (u64, u64) = (1_000_000, 12_000_000);
 /// The packer's steps for each pod.
 const PACKING_EFFORT: usize = 1_000;
@@ -30,7 +30,7 @@ pub(super) fn remove_empty(planner: &mut Planner) {
     for host in 0..planner.candidates.len() {
         if planner.candidate(host, Empty).is_some() {
             let sketch = Sketch { hosts: vec![host], ..Sketch::default() };
-            if let Err(Refusal::Held(why)) = planner.commit(&sketch, Empty) {
+            if let Err(NoMove::Held(why)) = planner.commit(&sketch, Empty) {
                 planner.hold(host, Empty, why);
             }
         }
@@ -78,7 +78,7 @@ impl District<'_, '_> {
     fn candidates(&self) -> Vec<usize> {
         let planner = &*self.planner;
         let waste = |host: usize| {
-            (planner.ceiling(&[host]) - planner.appraisals[host].worth) / planner.appraisals[host].upheaval
+            (planner.ceiling(&[host]) - planner.appraisals[host].worth) / planner.appraisals[host].disruption_cost
         };
         let mut hosts: Vec<_> =
             self.hosts.iter().copied().filter(|it| planner.candidate(*it, Underutilized).is_some()).collect();
@@ -94,7 +94,7 @@ impl District<'_, '_> {
     /// Returns the nodes that should go but found no move within the budgets.
     fn all_at_once(&mut self) -> Vec<usize> {
         let planner = &*self.planner;
-        let is_free = |pod: &usize| !is_entangled(planner.state.snapshot, planner.comforts[*pod]);
+        let is_free = |pod: &usize| !is_entangled(planner.state.snapshot, planner.preferences_held[*pod]);
         let mut removable = self.candidates();
         removable.retain(|host| planner.candidates[*host].iter().all(|it| it.pods.iter().all(is_free)));
         let Some((parts, all)) = self.best_of(&removable, &self.destinations(&[])) else { return Vec::new() };
@@ -136,7 +136,8 @@ impl District<'_, '_> {
     fn best_of(&mut self, removable: &[usize], destinations: &[usize]) -> Option<(Vec<Sketch>, Vec<usize>)> {
         let (mut best, mut seen) = ((0.0, Vec::new()), Vec::new());
         for markup in MARKUPS.into_iter().filter(|_| !removable.is_empty()) {
-            let choice = keepers::choose(self.planner, Brief { removable, destinations, markup, effort: self.effort });
+            let choice =
+                selection::choose(self.planner, Brief { removable, destinations, markup, effort: self.effort });
             if choice.removed.is_empty() {
                 break;
             }
@@ -144,8 +145,8 @@ impl District<'_, '_> {
                 continue;
             }
             let planner = &mut *self.planner;
-            let mut trial = Trial::begin(&mut planner.state, &planner.comforts, &choice.removed);
-            trial.assign(&choice.guests);
+            let mut trial = Trial::begin(&mut planner.state, &planner.preferences_held, &choice.removed);
+            trial.assign(&choice.incoming);
             trial.buy((PACKING_EFFORT * trial.left.len()).min(self.effort as usize / 4) as u64 + 20_000);
             let mut parts = trial.end().map(|sketch| sketch.split(&planner.state)).unwrap_or_default();
             parts.retain(|part| planner.would_take(part, Underutilized));
@@ -167,9 +168,9 @@ impl District<'_, '_> {
         parts.iter().for_each(|part| drop(self.commit(part)));
     }
 
-    fn commit(&mut self, sketch: &Sketch) -> Result<(), Refusal> {
+    fn commit(&mut self, sketch: &Sketch) -> Result<(), NoMove> {
         self.planner.commit(sketch, Underutilized).inspect_err(|refusal| {
-            if let Refusal::Held(why) = refusal {
+            if let NoMove::Held(why) = refusal {
                 sketch.hosts.iter().for_each(|host| self.planner.hold(*host, Underutilized, why.clone()));
             }
         })
@@ -205,9 +206,9 @@ impl District<'_, '_> {
         destinations
             .retain(|host| planner.candidates[*host].as_ref().is_none_or(|it| it.verdict.0 != Some(Underutilized)));
         let ceiling = planner.ceiling(hosts);
-        let mut trial = Trial::begin(&mut planner.state, &planner.comforts, hosts);
+        let mut trial = Trial::begin(&mut planner.state, &planner.preferences_held, hosts);
         trial.fill(&destinations);
-        let key = (trial.left.iter().map(|pod| planner.comforts[*pod]).collect(), ceiling.to_bits());
+        let key = (trial.left.iter().map(|pod| planner.preferences_held[*pod]).collect(), ceiling.to_bits());
         let buys = !trial.left.is_empty() && *packings > 0 && !self.tried.contains(&key);
         if buys {
             trial.buy((PACKING_EFFORT * trial.left.len()).min(self.effort as usize / 100) as u64 + 4_000);
@@ -216,7 +217,7 @@ impl District<'_, '_> {
         let outcomes: Vec<_> = parts.iter().map(|part| self.commit(part)).collect();
         if buys && !outcomes.iter().any(Result::is_ok) {
             *packings -= 1;
-            self.tried.extend((!matches!(outcomes[..], [Err(Refusal::Held(_))])).then_some(key));
+            self.tried.extend((!matches!(outcomes[..], [Err(NoMove::Held(_))])).then_some(key));
         }
     }
 }

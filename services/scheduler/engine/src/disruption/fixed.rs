@@ -1,41 +1,43 @@
 //! Replaces a static pool's node by exactly one other of that pool. Pods that do not fit it are planned for like those
 //! of any node that is leaving.
 
-use tenon_model::{Labels, Launch, NodePool, PodShape, Reason, keys};
+use tenon_model::{Cause, Labels, Launch, NodePool, PodShape, Reason, cause, keys};
 
 use super::candidates::Candidate;
 use super::planner::Planner;
 use crate::replicas;
 
-pub(super) fn replace(planner: &mut Planner, host: usize, reason: Reason) -> Result<(), String> {
+pub(super) fn replace(planner: &mut Planner, host: usize, reason: Reason) -> Result<(), Cause> {
     let Some(candidate) = &planner.candidates[host] else { return Ok(()) };
     let (cluster, pool) = (planner.state.snapshot.input.cluster, planner.pools[candidate.pool]);
     let name = &pool.name;
     let standing = cluster.standing(pool).ok_or_else(|| match &pool.invalid {
-        Some(cause) => format!("pool {name} is invalid ({cause})"),
-        None => format!("pool {name} is being deleted"),
+        Some(error) => cause!(PoolInvalid, "pool {name} is invalid ({error})", pool = name, error),
+        None => cause!(PoolDeleted, "pool {pool} is being deleted", pool = name),
     })?;
     if standing.surplus > 0 {
-        return Err(format!("pool {name} first shrinks to its replicas"));
+        return Err(cause!(AwaitingTurn, "pool {pool} first shrinks to its replicas", pool = name));
     }
     planner.may_launch_in(name)?;
     // Even a node that goes first stays unless a replacement is to be had.
     let replacement = replacement(planner, candidate, pool)?;
     let has_room = planner.launches_in(name) + standing.lacking < standing.room;
     if !has_room && !pool.deletes_first() {
-        return Err(format!(
-            "static pool {name} has no room for a replacement within its limit of {} nodes: raise limits.nodes above \
-             replicas, or annotate the pool {}=true",
-            pool.node_limit(),
-            keys::DELETE_FIRST
+        return Err(cause!(
+            NoRoomForReplacement,
+            "static pool {pool} has no room for a replacement within its limit of {limit} nodes: raise limits.nodes above \
+             replicas, or annotate the pool {annotation}=true",
+            limit = pool.node_limit(),
+            pool = name,
+            annotation = keys::DELETE_FIRST
         ));
     }
-    planner.commit_unseated(host, reason, has_room.then_some(replacement));
+    planner.commit_unassigned(host, reason, has_room.then_some(replacement));
     Ok(())
 }
 
 /// One that holds the node's pods, in its zone, as far as the pool still has such a thing.
-fn replacement(planner: &Planner, candidate: &Candidate, pool: &NodePool) -> Result<Launch, String> {
+fn replacement(planner: &Planner, candidate: &Candidate, pool: &NodePool) -> Result<Launch, Cause> {
     let snapshot = planner.state.snapshot;
     let pods = || candidate.pods.iter().map(|pod| snapshot.pods[*pod].pod);
     let mut roomy = PodShape::default();
@@ -52,5 +54,5 @@ fn replacement(planner: &Planner, candidate: &Candidate, pool: &NodePool) -> Res
         }
         refusal = why;
     }
-    Err(format!("no replacement can be launched: {}", refusal.unwrap_or_default()))
+    Err(refusal.unwrap_or_default().reworded(|why| format!("no replacement can be launched: {why}")))
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! candidates ─▶ consolidate, replace ─▶ sketch ─▶ planner
-//!  who may go    which nodes to try      seats     checks a move, and commits it to the shared state
+//!  who may go    which nodes to try      places     checks a move, and commits it to the shared state
 //! ```
 
 mod calm;
@@ -10,10 +10,10 @@ mod candidates;
 mod consolidate;
 mod expiry;
 mod fixed;
-mod keepers;
 mod planner;
 mod protection;
 mod replace;
+mod selection;
 mod sketch;
 mod transit;
 mod worth;
@@ -34,7 +34,7 @@ pub fn disrupt(input: Input) -> Plan {
     let pdbs = PdbIndex::new(input.cluster);
     let snapshot = Snapshot::new(input, |pod, machine| match machine {
         Some(machine) if !machine.is_leaving() => machine.claim.is_some() && pod.is_reschedulable(),
-        _ => provision::needs_seat(input, &pdbs, pod, machine),
+        _ => provision::needs_node(input, &pdbs, pod, machine),
     });
     let mut planner = Planner::new(&snapshot);
     replace::replace(&mut planner, &[Reason::Expired], replace::Share::All);

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_model::{Allowance, Kept, Launch, Move, NodePool, Placement, Plan, Reason, Removal, duration, keys};
+use tenon_model::{
+    Allowance, Cause, Kept, Launch, Move, NodePool, Placement, Plan, Reason, Removal, cause, duration, keys,
+};
 
 use super::Clock;
 use super::candidates::{self, Candidate, Roster, Welcome};
-use super::sketch::{self, Berth, Sketch};
+use super::sketch::{self, Destination, Sketch};
 use super::transit::{Flows, Journey, Transit};
 use super::worth::{self, Appraisal, Worth};
 use crate::launch::{self, Terms};
@@ -28,7 +30,7 @@ pub(super) struct Planner<'s> {
     pub appraisals: Vec<Appraisal>,
     pub worth: Worth<'s>,
     /// By pod: its class with the preferences that hold at present, which no consolidation gives up.
-    pub comforts: Vec<usize>,
+    pub preferences_held: Vec<usize>,
     pub transit: Transit<'s>,
     pub clock: Clock,
     welcome: Vec<Welcome>,
@@ -45,10 +47,10 @@ pub(super) struct Planner<'s> {
 
 /// Why a sketch makes no move.
 #[derive(Debug)]
-pub(super) enum Refusal {
+pub(super) enum NoMove {
     /// It saves too little, or gives up a preference.
     NotWorthIt,
-    Held(String),
+    Held(Cause),
 }
 
 /// A move that a state has made, with what it leaves of the quotas.
@@ -62,7 +64,7 @@ impl<'s> Planner<'s> {
     pub fn new(snapshot: &'s Snapshot<'s>) -> Self {
         let mut clock = Clock { now: snapshot.input.now, recheck: None };
         let mut state = State::new(snapshot);
-        provision::seat_waiting(&mut state, |_| 0);
+        provision::assign_waiting(&mut state, |_| 0);
         let Roster { candidates, welcome } = candidates::roster(&state, &mut clock);
         let pools: Vec<_> = snapshot.input.cluster.pools.values().map(|pool| &**pool).collect();
         let (mut worth, transit) = (Worth::new(snapshot), Transit::new(&state));
@@ -74,7 +76,7 @@ impl<'s> Planner<'s> {
         let booting = snapshot.hosts.iter().filter_map(|host| host.machine.booting());
         let overdue = booting.filter(|claim| claim.is_unused_replacement() && !claim.is_leaving());
         Self {
-            comforts: sketch::comforts(&mut state),
+            preferences_held: sketch::preferences_held(&mut state),
             appraisals: worth::appraise(&mut worth, &pools, &candidates),
             removed: vec![0; pools.len()],
             removed_ready: vec![0; pools.len()],
@@ -115,28 +117,49 @@ impl<'s> Planner<'s> {
     }
 
     /// Why a move is too much for a pool's budgets.
-    pub fn over_budget(&mut self, pool: usize, reason: Reason) -> String {
+    pub fn over_budget(&mut self, pool: usize, reason: Reason) -> Cause {
         let (allowance, pool) = (self.allowance(pool, reason), self.pools[pool]);
         let budgets = format!("the disruption budgets of pool {}", pool.name);
         match pool.budget_fault() {
-            Some(fault) => format!("{budgets} allow nothing until this is mended: {fault}"),
+            Some(fault) => cause!(
+                InvalidObject,
+                "{budgets} allow nothing until this is mended: {fault}",
+                pool = pool.name,
+                error = fault
+            ),
             None if allowance > 0 => {
-                format!("the saving needs more nodes to go at once than the {allowance} that {budgets} allow now")
+                cause!(
+                    NodeBudgetSpent,
+                    "the saving needs more nodes to go at once than the {allowance} that {budgets} allow now",
+                    pool = pool.name
+                )
             }
             None if pool.hourly_allowance(self.clock.now) == Some(0) => {
-                format!("pool {} has had all the disruptions that {} allows", pool.name, keys::DISRUPTIONS_PER_HOUR)
+                cause!(
+                    HourlyCapReached,
+                    "pool {pool} has had all the disruptions that {annotation} allows",
+                    pool = pool.name,
+                    annotation = keys::DISRUPTIONS_PER_HOUR
+                )
             }
-            None => format!("{budgets} allow no more now; nodes that are leaving or NotReady count against them"),
+            None => cause!(
+                NodeBudgetSpent,
+                "{budgets} allow no more now; nodes that are leaving or NotReady count against them",
+                pool = pool.name
+            ),
         }
     }
 
-    pub fn hold(&mut self, host: usize, reason: Reason, why: String) {
+    pub fn hold(&mut self, host: usize, reason: Reason, why: Cause) {
         self.candidates[host].iter_mut().for_each(|candidate| candidate.hold(reason, why.clone()));
     }
 
     /// What the replacements of some hosts may cost at most, if the move is to pay for its evictions.
     pub fn ceiling(&self, hosts: &[usize]) -> f64 {
-        hosts.iter().filter_map(|host| Some(self.candidates[*host].as_ref()?.price - self.appraisals[*host].toll)).sum()
+        hosts
+            .iter()
+            .filter_map(|host| Some(self.candidates[*host].as_ref()?.price - self.appraisals[*host].min_saving))
+            .sum()
     }
 
     /// Whether [`Planner::commit`] would take a sketch.
@@ -147,28 +170,28 @@ impl<'s> Planner<'s> {
         vetted.is_ok()
     }
 
-    pub fn commit(&mut self, sketch: &Sketch, reason: Reason) -> Result<(), Refusal> {
+    pub fn commit(&mut self, sketch: &Sketch, reason: Reason) -> Result<(), NoMove> {
         let mark = self.state.mark();
         let vetted = self
             .vet(sketch, reason)
-            .and_then(|vetted| self.check_budgets(&sketch.hosts, reason).map(|()| vetted).map_err(Refusal::Held));
+            .and_then(|vetted| self.check_budgets(&sketch.hosts, reason).map(|()| vetted).map_err(NoMove::Held));
         let Vetted { plan, flows, quotas } = vetted.inspect_err(|_| drop(self.state.undo(mark)))?;
         self.transit.commit(&flows);
         self.state.quotas = quotas;
         sketch.hosts.iter().for_each(|host| self.retire(*host));
         for trip in &sketch.trips {
-            let Berth::Host(host) = trip.to else { continue };
+            let Destination::Host(host) = trip.to else { continue };
             if let Some(candidate) = self.candidates[host].as_mut().filter(|it| !it.reasons.is_empty()) {
                 candidate.reasons.clear();
-                candidate.verdict = (None, "pods are on their way to it".to_owned());
+                candidate.verdict = (None, candidates::pods_arriving());
             }
         }
         self.moves.push(plan);
         Ok(())
     }
 
-    /// Adds a move whose pods are given no seats here. The caller has checked the budget.
-    pub fn commit_unseated(&mut self, host: usize, reason: Reason, launch: Option<Launch>) {
+    /// Adds a move whose pods are given no places here. The caller has checked the budget.
+    pub fn commit_unassigned(&mut self, host: usize, reason: Reason, launch: Option<Launch>) {
         let removals = self.removals(&Sketch { hosts: vec![host], ..Sketch::default() });
         self.moves.push(Move { reason, removals, launches: launch.into_iter().collect(), placements: Vec::new() });
         self.retire(host);
@@ -189,7 +212,11 @@ impl<'s> Planner<'s> {
     pub fn finish(mut self) -> Plan {
         let cluster = self.state.snapshot.input.cluster;
         let changes = self.pools.iter().filter_map(|pool| pool.next_budget_change(self.clock.now));
-        let lapses = cluster.closures.values().map(|it| it.until).chain(cluster.backoffs.values().map(|it| it.until));
+        let lapses = cluster
+            .unavailable_offerings
+            .values()
+            .map(|it| it.until)
+            .chain(cluster.backoffs.values().map(|it| it.until));
         let brakes = cluster.brakes.values().map(|it| it.until);
         let lapses = lapses.chain(brakes).chain(cluster.observed_taints.values().map(|it| it.until));
         let rebounds = self.pools.iter().flat_map(|pool| pool.recent_rebounds(self.clock.now));
@@ -203,17 +230,17 @@ impl<'s> Planner<'s> {
         let staying = cluster.claims.values().filter(|it| it.is_initialized() && !it.is_leaving());
         let kept = staying.filter(|claim| !moving.contains(&claim.name)).filter_map(|claim| {
             let pool = claim.pool()?;
-            let (wanted, message) = verdicts.remove(&claim.name).unwrap_or_else(|| match cluster.pools.get(pool) {
-                Some(_) => (None, "its Node is gone or being deleted".to_owned()),
-                None => (None, format!("its pool {pool} is gone or cannot be read")),
+            let (wanted, cause) = verdicts.remove(&claim.name).unwrap_or_else(|| match cluster.pools.get(pool) {
+                Some(_) => (None, cause!(NodeGone, "its Node is gone or being deleted")),
+                None => (None, cause!(PoolDeleted, "its pool {pool} is gone or cannot be read", pool)),
             });
-            Some(Kept { claim: claim.name.clone(), wanted, message })
+            Some(Kept { claim: claim.name.clone(), wanted, cause })
         });
         let kept = kept.collect();
         Plan { moves: self.moves, kept, recheck: self.clock.recheck, ..Plan::default() }
     }
 
-    pub fn check_budgets(&mut self, hosts: &[usize], reason: Reason) -> Result<(), String> {
+    pub fn check_budgets(&mut self, hosts: &[usize], reason: Reason) -> Result<(), Cause> {
         let mut by_pool = BTreeMap::<_, (usize, usize)>::new();
         for candidate in hosts.iter().flat_map(|host| &self.candidates[*host]) {
             let (nodes, ready) = by_pool.entry(candidate.pool).or_default();
@@ -224,51 +251,64 @@ impl<'s> Planner<'s> {
     }
 
     /// Why a pool launches no replacement now.
-    pub fn may_launch_in(&self, pool: &str) -> Result<(), String> {
+    pub fn may_launch_in(&self, pool: &str) -> Result<(), Cause> {
         let backoff = self.state.snapshot.input.cluster.backoffs.get(pool).filter(|it| self.clock.now < it.until);
         match (backoff, self.overdue.get(pool)) {
-            (Some(it), _) => Err(format!("pool {pool} launches no replacement before {}: {}", it.until, it.message)),
-            (_, Some(claim)) => {
-                Err(format!("pool {pool} launches no replacement while nodeclaim/{claim} is not ready"))
-            }
+            (Some(it), _) => Err(cause!(
+                PoolBackingOff,
+                "pool {pool} launches no replacement before {until}: {error}",
+                pool,
+                until = it.until,
+                error = it.message
+            )),
+            (_, Some(claim)) => Err(cause!(
+                ReplacementNotReady,
+                "pool {pool} launches no replacement while nodeclaim/{claim} is not ready",
+                pool,
+                claim
+            )),
             _ => Ok(()),
         }
     }
 
     /// Makes the move on the state, which the caller must undo unless it keeps the move.
-    fn vet(&mut self, sketch: &Sketch, reason: Reason) -> Result<Vetted, Refusal> {
+    fn vet(&mut self, sketch: &Sketch, reason: Reason) -> Result<Vetted, NoMove> {
         let (snapshot, first) = (self.state.snapshot, self.state.nodes.len());
-        let comfort = |class| snapshot.levels(class).count();
-        let is_worse = |trip: &sketch::Trip| comfort(trip.class) < comfort(self.comforts[trip.pod]);
+        let preferences = |class| snapshot.levels(class).count();
+        let is_worse = |trip: &sketch::Trip| preferences(trip.class) < preferences(self.preferences_held[trip.pod]);
         if reason == Reason::Underutilized
             && (sketch.price() > self.ceiling(&sketch.hosts) || sketch.trips.iter().any(is_worse))
         {
-            return Err(Refusal::NotWorthIt);
+            return Err(NoMove::NotWorthIt);
         }
         sketch.hosts.iter().for_each(|host| drop(self.state.vacate(*host)));
         for purchase in &sketch.purchases {
             let pool = &snapshot.market.pool_of(purchase.site).source.name;
-            self.may_launch_in(pool).map_err(Refusal::Held)?;
+            self.may_launch_in(pool).map_err(NoMove::Held)?;
             if !purchase.is_within(&self.state.quotas) {
-                return Err(Refusal::Held(format!("the limits of pool {pool} leave no room for a replacement")));
+                return Err(NoMove::Held(cause!(
+                    LimitReached,
+                    "the limits of pool {pool} leave no room for a replacement",
+                    pool
+                )));
             }
             self.state.buy(purchase.clone());
         }
         let mut journeys = Vec::with_capacity(sketch.trips.len());
         for trip in &sketch.trips {
             let to = match trip.to {
-                Berth::Host(host) => host,
-                Berth::New(index) => first + index,
+                Destination::Host(host) => host,
+                Destination::New(index) => first + index,
             };
-            self.state.seat(to, trip.pod, trip.class);
+            self.state.assign(to, trip.pod, trip.class);
             journeys.push(Journey { class: &snapshot.classes[snapshot.bare(trip.class)], from: trip.from, to });
         }
         let flows = self.transit.check(&self.state, &journeys).ok_or_else(|| match reason {
-            Reason::Underutilized => Refusal::NotWorthIt,
-            _ => Refusal::Held(
+            Reason::Underutilized => NoMove::NotWorthIt,
+            _ => NoMove::Held(cause!(
+                TopologyNotMet,
                 "the affinity or topology spread of its pods would keep them Pending while their fellows still run"
-                    .to_owned(),
-            ),
+            )),
         })?;
         for journey in &journeys {
             if snapshot.topologies_of(journey.class).any(|topology| self.unopened.contains(&topology)) {
@@ -287,7 +327,7 @@ impl<'s> Planner<'s> {
         reason: Reason,
         first: usize,
         spare: &mut [i64],
-    ) -> Result<Vec<Launch>, Refusal> {
+    ) -> Result<Vec<Launch>, NoMove> {
         let (snapshot, market) = (self.state.snapshot, &self.state.snapshot.market);
         let mut terms = Terms { pinned: &self.unopened, ..Terms::default() };
         if reason != Reason::Underutilized {
@@ -298,7 +338,7 @@ impl<'s> Planner<'s> {
             && sketch.purchases.iter().any(|it| market.offer(it).source.capacity_type() == keys::SPOT);
         if spot_to_spot && !snapshot.input.options.spot_to_spot {
             let why = "a cheaper spot node could replace it, but the feature gate SpotToSpotConsolidation is off";
-            return Err(Refusal::Held(why.to_owned()));
+            return Err(NoMove::Held(cause!(SpotToSpotRestricted, "{why}")));
         }
         // Each replacement gets its share of the margin, so the move pays even if all come at their dearest.
         let margin = (self.ceiling(&sketch.hosts) / sketch.price().max(f64::MIN_POSITIVE)).clamp(1.0, f64::MAX);
@@ -317,12 +357,13 @@ impl<'s> Planner<'s> {
             if !market.pool_of(purchase.site).min_values.is_empty()
                 && dear.any(|it| listed.contains(&types[it.kind].name))
             {
-                return Err(Refusal::NotWorthIt);
+                return Err(NoMove::NotWorthIt);
             }
             if needs_choice && listed.len() < SPOT_CHOICE {
-                return Err(Refusal::Held(format!(
-                    "replacing one spot node by another takes {SPOT_CHOICE} cheaper types to pick from, not {}",
-                    listed.len()
+                return Err(NoMove::Held(cause!(
+                    SpotToSpotRestricted,
+                    "replacing one spot node by another takes {SPOT_CHOICE} cheaper types to pick from, not {types}",
+                    types = listed.len()
                 )));
             }
         }
@@ -343,7 +384,7 @@ impl<'s> Planner<'s> {
     fn placements(&self, sketch: &Sketch) -> Vec<Placement> {
         let (snapshot, mut by_host) = (self.state.snapshot, BTreeMap::<_, Vec<_>>::new());
         for trip in &sketch.trips {
-            if let Berth::Host(host) = trip.to {
+            if let Destination::Host(host) = trip.to {
                 by_host.entry(host).or_default().push(snapshot.pods[trip.pod].pod.reference());
             }
         }

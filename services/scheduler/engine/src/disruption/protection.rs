@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tenon_model::{
-    Cluster, Kind, NodePool, Pdb, PdbIndex, Pod, PodShape, Replicas, Surge, Unreadable, Workload, duration,
-    is_unevictable_daemon, keys, pdb_refusal,
+    Cause, Cluster, Kind, NodePool, Pdb, PdbIndex, Pod, PodShape, Replicas, Surge, Unreadable, Workload, cause,
+    duration, is_unevictable_daemon, keys, pdb_refusal,
 };
 
 use super::Clock;
@@ -20,13 +20,13 @@ const ROLLOUT_PAUSE: Duration = Duration::from_secs(60);
 
 /// One node's pods, summed up.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Tenants<'a> {
+pub(super) struct NodePods<'a> {
     /// A pod must not be evicted, unless a `terminationGracePeriod` says otherwise.
-    pub protected: Option<String>,
+    pub protected: Option<Cause>,
     /// A pod is moved only if the node must go.
-    pub reluctant: Option<String>,
+    pub reluctant: Option<Cause>,
     /// A pod cannot be planned for, or its workload cannot spare it.
-    pub unplannable: Option<String>,
+    pub unplannable: Option<Cause>,
     /// A Deployment with a pod here is rolling out.
     pub rolling: Option<&'a str>,
     /// When the youngest pod, other than a DaemonSet's, was created.
@@ -48,7 +48,7 @@ struct Rollout<'a> {
 }
 
 /// What holds for all pods of one shape.
-struct Kin<'a> {
+struct ShapeFacts<'a> {
     workload: Option<usize>,
     deployment: Option<usize>,
     budgets: Vec<&'a Pdb>,
@@ -58,16 +58,16 @@ struct Kin<'a> {
 
 struct Survey<'a> {
     cluster: &'a Cluster,
-    kin: FxHashMap<*const PodShape, Kin<'a>>,
+    facts: FxHashMap<*const PodShape, ShapeFacts<'a>>,
     replicas: Vec<Replicas<'a>>,
     rollouts: Vec<Rollout<'a>>,
 }
 
 /// By host.
-pub(super) fn tenants<'a>(snapshot: &Snapshot<'a>, clock: &mut Clock) -> Vec<Tenants<'a>> {
+pub(super) fn node_pods<'a>(snapshot: &Snapshot<'a>, clock: &mut Clock) -> Vec<NodePods<'a>> {
     let cluster = snapshot.input.cluster;
     let survey = Survey::new(cluster);
-    let mut all = vec![Tenants::default(); snapshot.hosts.len()];
+    let mut all = vec![NodePods::default(); snapshot.hosts.len()];
     let host_of = |name: &str| snapshot.host_by_name.get(name).copied();
     let mut by_host = vec![Vec::new(); all.len()];
     for pod in cluster.pods.values().filter(|pod| pod.is_active()) {
@@ -79,11 +79,11 @@ pub(super) fn tenants<'a>(snapshot: &Snapshot<'a>, clock: &mut Clock) -> Vec<Ten
             },
         }
     }
-    for ((tenants, pods), host) in all.iter_mut().zip(&by_host).zip(&snapshot.hosts) {
+    for ((node_pods, pods), host) in all.iter_mut().zip(&by_host).zip(&snapshot.hosts) {
         let Some(pool) = host.machine.claim.and_then(|claim| cluster.pools.get(claim.pool()?)) else { continue };
         for pod in pods {
-            survey.note(tenants, pod, clock);
-            survey.judge(tenants, pod, pods, pool, clock);
+            survey.note(node_pods, pod, clock);
+            survey.judge(node_pods, pod, pods, pool, clock);
         }
     }
     for object in cluster.unreadable.values() {
@@ -93,14 +93,25 @@ pub(super) fn tenants<'a>(snapshot: &Snapshot<'a>, clock: &mut Clock) -> Vec<Ten
     }
     for movable in &snapshot.pods {
         if let (Some(host), Some(obstacle)) = (movable.host, &movable.obstacle) {
-            all[host].unplannable.get_or_insert_with(|| format!("pod {} cannot be moved: {obstacle}", movable.pod.key));
+            all[host].unplannable.get_or_insert_with(|| {
+                obstacle
+                    .clone()
+                    .reworded(|why| format!("pod {} cannot be moved: {why}", movable.pod.key))
+                    .with("pod", &movable.pod.key)
+            });
         }
     }
     all
 }
 
-pub(super) fn unreadable(object: &Unreadable) -> String {
-    format!("{} {} could bear on it and must be mended first ({})", object.kind, object.key, object.error)
+pub(super) fn unreadable(object: &Unreadable) -> Cause {
+    cause!(
+        InvalidObject,
+        "{kind} {name} could bear on it and must be mended first ({error})",
+        kind = object.kind,
+        name = object.key,
+        error = object.error
+    )
 }
 
 /// The node of a DaemonSet's pod that could not be bound.
@@ -112,10 +123,10 @@ fn meant_for(pod: &Pod) -> Option<&str> {
 impl<'a> Survey<'a> {
     fn new(cluster: &'a Cluster) -> Self {
         let (mut workloads, mut deployments, pdbs) = (Interner::default(), Interner::default(), PdbIndex::new(cluster));
-        let mut survey = Self { cluster, kin: FxHashMap::default(), replicas: Vec::new(), rollouts: Vec::new() };
+        let mut survey = Self { cluster, facts: FxHashMap::default(), replicas: Vec::new(), rollouts: Vec::new() };
         for pod in cluster.pods.values().filter(|pod| !pod.terminal) {
             let shape = &*pod.shape;
-            let kin = survey.kin.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| Kin {
+            let facts = survey.facts.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| ShapeFacts {
                 workload: Workload::of(shape).map(|workload| workloads.intern(workload)),
                 deployment: deployment_of(shape).map(|name| deployments.intern((&shape.namespace, name))),
                 budgets: pdbs.covering(shape),
@@ -123,93 +134,102 @@ impl<'a> Survey<'a> {
             });
             survey.replicas.extend(workloads[survey.replicas.len()..].iter().map(|it| Replicas::new(cluster, *it)));
             survey.rollouts.resize(deployments.len(), Rollout::default());
-            kin.workload.into_iter().for_each(|at| survey.replicas[at].count(pod));
-            if let Some(at) = kin.deployment.filter(|_| pod.is_active()) {
+            facts.workload.into_iter().for_each(|at| survey.replicas[at].count(pod));
+            if let Some(at) = facts.deployment.filter(|_| pod.is_active()) {
                 let rollout = &mut survey.rollouts[at];
-                rollout.mixed |= rollout.revision.is_some() && rollout.revision != kin.workload;
-                (rollout.revision, rollout.name) = (kin.workload, deployments[at].1);
+                rollout.mixed |= rollout.revision.is_some() && rollout.revision != facts.workload;
+                (rollout.revision, rollout.name) = (facts.workload, deployments[at].1);
                 rollout.newest = rollout.newest.max(Some(pod.created));
             }
         }
         survey
     }
 
-    fn kin(&self, pod: &Pod) -> &Kin<'a> {
-        &self.kin[&Arc::as_ptr(&pod.shape)]
+    fn facts(&self, pod: &Pod) -> &ShapeFacts<'a> {
+        &self.facts[&Arc::as_ptr(&pod.shape)]
     }
 
     /// Adds what a pod says of how calm its node is.
-    fn note(&self, tenants: &mut Tenants<'a>, pod: &'a Pod, clock: &mut Clock) {
+    fn note(&self, node_pods: &mut NodePods<'a>, pod: &'a Pod, clock: &mut Clock) {
         if pod.shape.belongs_to_node() {
             return;
         }
-        tenants.newest = tenants.newest.max(Some(pod.created));
-        tenants.released = tenants.released.or(pod.shape.released.as_ref().map(|_| pod));
+        node_pods.newest = node_pods.newest.max(Some(pod.created));
+        node_pods.released = node_pods.released.or(pod.shape.released.as_ref().map(|_| pod));
         if let Some(Rollout { mixed: true, newest: Some(newest), name, .. }) =
-            self.kin(pod).deployment.map(|it| self.rollouts[it])
+            self.facts(pod).deployment.map(|it| self.rollouts[it])
             && clock.is_before(duration::after(newest, ROLLOUT_PAUSE))
         {
-            tenants.rolling.get_or_insert(name);
+            node_pods.rolling.get_or_insert(name);
         }
     }
 
     /// Adds what keeps a pod where it is. `neighbours` are those of its node.
     fn judge(
         &self,
-        tenants: &mut Tenants,
+        node_pods: &mut NodePods,
         pod: &'a Arc<Pod>,
         neighbours: &[&'a Arc<Pod>],
         pool: &NodePool,
         clock: &mut Clock,
     ) {
-        let (kin, key) = (self.kin(pod), &pod.key);
+        let (facts, key) = (self.facts(pod), &pod.key);
         pod.protected_until().into_iter().for_each(|until| _ = clock.is_before(until));
-        first(&mut tenants.protected, || pod.hold(clock.now));
-        if pod.shape.is_owned_by("DaemonSet") && !is_unevictable_daemon(pod, &kin.budgets) {
-            first(&mut tenants.reluctant, || pdb_refusal(pod, &kin.budgets, 0));
+        first(&mut node_pods.protected, || pod.hold(clock.now));
+        if pod.shape.is_owned_by("DaemonSet") && !is_unevictable_daemon(pod, &facts.budgets) {
+            first(&mut node_pods.reluctant, || pdb_refusal(pod, &facts.budgets, 0));
         }
         if !pod.is_reschedulable() || headroom::is_placeholder(key) {
             return;
         }
-        let replicas = kin.workload.map(|at| &self.replicas[at]);
-        first(&mut tenants.unplannable, || kin.unreadable.or_else(|| self.unreadable_volume(pod)).map(unreadable));
-        first(&mut tenants.unplannable, || replicas?.dead_end(pod));
-        first(&mut tenants.reluctant, || {
+        let replicas = facts.workload.map(|at| &self.replicas[at]);
+        first(&mut node_pods.unplannable, || facts.unreadable.or_else(|| self.unreadable_volume(pod)).map(unreadable));
+        first(&mut node_pods.unplannable, || replicas?.dead_end(pod));
+        first(&mut node_pods.reluctant, || {
             let taint = keys::DISRUPTED_TAINT;
-            pod.shape.may_return().then(|| format!("pod {key} tolerates {taint}, so its successor could come back"))
+            pod.shape.may_return().then(|| {
+                cause!(ToleratesDisruption, "pod {key} tolerates {taint}, so its successor could come back", pod = key)
+            })
         });
         if let tied @ [_, other, ..] = &self.cluster.tied_with(pod, neighbours)[..] {
             let other = &other.key;
-            first(&mut tenants.reluctant, || Some(format!("pods {key} and {other} can only stop and move together")));
-            let fellows = tied[1..].iter().filter(|it| it.ready && self.kin(it).budgets == kin.budgets);
-            first(&mut tenants.protected, || pdb_refusal(pod, &kin.budgets, fellows.count()));
+            first(&mut node_pods.reluctant, || {
+                Some(cause!(PodsTied, "pods {key} and {other} can only stop and move together", pod = key, other))
+            });
+            let fellows = tied[1..].iter().filter(|it| it.ready && self.facts(it).budgets == facts.budgets);
+            first(&mut node_pods.protected, || pdb_refusal(pod, &facts.budgets, fellows.count()));
             return;
         }
-        let objection = replicas.and_then(|it| it.objection(pod, !kin.budgets.is_empty()));
-        let refusal = pdb_refusal(pod, &kin.budgets, 0);
+        let objection = replicas.and_then(|it| it.objection(pod, !facts.budgets.is_empty()));
+        let refusal = pdb_refusal(pod, &facts.budgets, 0);
         let is_last = replicas.is_some_and(|replicas| replicas.is_last(pod));
         if objection.is_none() && refusal.is_none() && !is_last {
             return;
         }
-        let surging = replicas.filter(|it| self.cluster.surge(pod, it, &kin.budgets, Some(pool)) == Surge::Possible);
+        let surging = replicas.filter(|it| self.cluster.surge(pod, it, &facts.budgets, Some(pool)) == Surge::Possible);
         match surging.map(|replicas| (replicas, self.can_rely_on_surge(pod))) {
             Some((it, true)) => {
-                first(&mut tenants.reluctant, || objection.or(refusal).filter(|_| it.serving() < it.wanted()))
+                first(&mut node_pods.reluctant, || objection.or(refusal).filter(|_| it.serving() < it.wanted()))
             }
             other => {
-                let why =
-                    || format!("pod {key} is all that its workload has, and its successor may not start beside it");
-                first(&mut tenants.reluctant, || (is_last && other.is_some()).then(why));
-                first(&mut tenants.unplannable, || objection);
-                first(&mut tenants.protected, || refusal);
+                let why = || {
+                    cause!(
+                        SurgeImpossible,
+                        "pod {key} is all that its workload has, and its successor may not start beside it",
+                        pod = key
+                    )
+                };
+                first(&mut node_pods.reluctant, || (is_last && other.is_some()).then(why));
+                first(&mut node_pods.unplannable, || objection);
+                first(&mut node_pods.protected, || refusal);
             }
         }
     }
 
-    /// Whether a successor that starts first would free a pod. A plan does not seat the two side by side, so it knows
+    /// Whether a successor that starts first would free a pod. A plan does not place the two side by side, so it knows
     /// that they can be only where their anti-affinity goes by node.
     fn can_rely_on_surge(&self, pod: &Pod) -> bool {
-        let (budgets, shape) = (&self.kin(pod).budgets, &pod.shape);
+        let (budgets, shape) = (&self.facts(pod).budgets, &pod.shape);
         let mut wide = shape.anti_affinity.iter().filter(|term| term.topology_key != keys::HOSTNAME);
         budgets.iter().all(|pdb| pdb.is_met || pdb.disruptions_allowed > 0)
             && !wide.any(|term| self.cluster.term_selects(term, shape))
@@ -225,7 +245,7 @@ impl<'a> Survey<'a> {
 }
 
 /// Keeps the first reason that is found.
-fn first(known: &mut Option<String>, reason: impl FnOnce() -> Option<String>) {
+fn first(known: &mut Option<Cause>, reason: impl FnOnce() -> Option<Cause>) {
     *known = known.take().or_else(reason);
 }
 
@@ -241,6 +261,5 @@ fn unreadable_for<'a>(cluster: &'a Cluster, shape: &PodShape) -> Option<&'a Unre
 }
 
 fn deployment_of(shape: &PodShape) -> Option<&str> {
-    let owner = shape.owner.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
-    owner.name.strip_suffix(shape.labels.get(keys::TEMPLATE_HASH)?)?.strip_suffix('-')
+    Workload::of(shape)?.deployment(shape)
 }

@@ -5,10 +5,10 @@ use std::hash::{Hash, Hasher};
 use std::time::Duration;
 
 use rustc_hash::FxHasher;
-use tenon_model::{Reason, duration};
+use tenon_model::{Cause, Reason, cause, duration};
 
 use super::fixed;
-use super::planner::{Planner, Refusal};
+use super::planner::{NoMove, Planner};
 use super::sketch::Trial;
 use super::transit::seeks_company;
 use crate::explain::explain;
@@ -55,7 +55,7 @@ fn work_through(planner: &mut Planner, pool: usize, mut queue: VecDeque<(usize, 
             Err(why)
         } else if planner.removed[pool] >= MOST_PER_POOL || failures >= 2 * PATIENCE {
             planner.clock.is_before(duration::after(now, NEXT_TURN));
-            Err("it waits for its turn, as one plan tries only so many nodes of a pool".to_owned())
+            Err(cause!(AwaitingTurn, "it waits for its turn, as one plan tries only so many nodes of a pool"))
         } else {
             attempt(planner, host, reason).inspect_err(|_| {
                 failures += 1;
@@ -82,17 +82,18 @@ fn half(planner: &mut Planner, pool: usize) -> usize {
     (shared + (coin.finish().count_ones() % 2) as usize) / 2
 }
 
-fn attempt(planner: &mut Planner, host: usize, reason: Reason) -> Result<(), String> {
+fn attempt(planner: &mut Planner, host: usize, reason: Reason) -> Result<(), Cause> {
     let hosts = [host];
     let others = (0..planner.candidates.len()).filter(|other| *other != host && planner.takes_pods(*other, reason));
     let others: Vec<_> = others.collect();
-    let mut why = String::new();
+    let mut why = None;
     // Pods that belong together may have been parted by the room that there is, or sent to a domain of their own.
-    let keeps_company = |pod: &usize| seeks_company(&planner.state.snapshot.classes[planner.comforts[*pod]].wide);
+    let keeps_company =
+        |pod: &usize| seeks_company(&planner.state.snapshot.classes[planner.preferences_held[*pod]].wide);
     let at_home = planner.candidates[host].iter().flat_map(|it| &it.pods).any(keeps_company);
     let tries = [(&others[..], false), (&[], false), (&[], true)];
     for (destinations, stay) in tries.into_iter().filter(|(_, stay)| at_home || !stay) {
-        let mut trial = Trial::begin(&mut planner.state, &planner.comforts, &hosts);
+        let mut trial = Trial::begin(&mut planner.state, &planner.preferences_held, &hosts);
         if stay {
             trial.keep_company_at_home();
         }
@@ -102,12 +103,13 @@ fn attempt(planner: &mut Planner, host: usize, reason: Reason) -> Result<(), Str
         let outcome = trial.end().map(|sketch| planner.commit(&sketch, reason));
         match (outcome, stranded) {
             (Ok(Ok(())), _) => return Ok(()),
-            (Ok(Err(Refusal::Held(held))), _) => why = held,
-            (_, Some(it)) if why.is_empty() => {
-                why = format!("pod {} would have no node: {}", it.pods[0].key, it.reason)
+            (Ok(Err(NoMove::Held(held))), _) => why = Some(held),
+            (_, Some(it)) if why.is_none() => {
+                let (pod, first) = (&it.pods[0].key, it.causes.into_iter().next().unwrap_or_default());
+                why = Some(first.reworded(|_| format!("pod {pod} would have no node: {}", it.reason)).with("pod", pod));
             }
             _ => {}
         }
     }
-    Err(why)
+    Err(why.unwrap_or_else(|| cause!(NowhereToGo, "its pods have nowhere to go")))
 }

@@ -1,4 +1,4 @@
-//! Seats for the pods of some nodes, before any check of whether that makes a good move.
+//! Places for the pods of some nodes, before any check of whether that makes a good move.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::transit::{is_near, seeks_company};
 use super::worth::share;
-use crate::seat;
+use crate::assign;
 use crate::snapshot::market::Purchase;
 use crate::state::{Mark, Place, Rigor, State};
 
@@ -24,11 +24,11 @@ pub(super) struct Trip {
     /// As far as it had to be relaxed.
     pub class: usize,
     pub from: usize,
-    pub to: Berth,
+    pub to: Destination,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Berth {
+pub(super) enum Destination {
     Host(usize),
     /// An index into the purchases.
     New(usize),
@@ -37,7 +37,7 @@ pub(super) enum Berth {
 /// Hosts that have been vacated on a state, until [`Trial::end`] puts it back.
 pub(super) struct Trial<'t, 's> {
     pub state: &'t mut State<'s>,
-    /// The pods that have no seat yet.
+    /// The pods that have no place yet.
     pub left: Vec<usize>,
     /// By pod: its class, with the preferences that it is to keep.
     classes: &'t [usize],
@@ -63,12 +63,12 @@ impl<'t, 's> Trial<'t, 's> {
         }
     }
 
-    /// Seats one pod for each host and class, without any check.
-    pub fn assign(&mut self, guests: &[(usize, usize)]) {
+    /// Places one pod for each host and class, without any check.
+    pub fn assign(&mut self, incoming: &[(usize, usize)]) {
         let mut by_class = BTreeMap::<_, Vec<_>>::new();
         self.left.iter().for_each(|pod| by_class.entry(self.classes[*pod]).or_default().push(*pod));
-        for (host, class) in guests {
-            by_class.get_mut(class).and_then(Vec::pop).into_iter().for_each(|pod| self.house(pod, *host));
+        for (host, class) in incoming {
+            by_class.get_mut(class).and_then(Vec::pop).into_iter().for_each(|pod| self.count_on(pod, *host));
         }
         self.left = by_class.into_values().flatten().collect();
     }
@@ -89,7 +89,7 @@ impl<'t, 's> Trial<'t, 's> {
             let mut open = if refused == Some(id) { &[] } else { destinations }.iter().copied();
             let open = open.by_ref().filter(|host| state.has_room(*host, class) && admits(state, *host, id));
             match open.map(|host| (host, rank(host))).max_by(|a, b| a.1.total_cmp(&b.1)) {
-                Some((host, _)) => self.house(pod, host),
+                Some((host, _)) => self.count_on(pod, host),
                 None => {
                     refused = Some(id);
                     self.left.push(pod);
@@ -102,49 +102,53 @@ impl<'t, 's> Trial<'t, 's> {
     pub fn buy(&mut self, effort: u64) {
         if !self.left.is_empty() {
             self.state.first_usable = self.mark.nodes;
-            self.left = seat::seat(self.state, &self.left, effort);
+            self.left = assign::assign(self.state, &self.left, effort);
             self.state.first_usable = 0;
         }
     }
 
-    /// Fails with the pods that have no seat.
+    /// Fails with the pods that have no place.
     pub fn end(self) -> Result<Sketch, Vec<usize>> {
         let sketch = self.left.is_empty().then(|| self.sketch());
         self.state.undo(self.mark);
         sketch.ok_or(self.left)
     }
 
-    fn house(&mut self, pod: usize, host: usize) {
-        self.state.seat(host, pod, self.classes[pod]);
+    fn count_on(&mut self, pod: usize, host: usize) {
+        self.state.assign(host, pod, self.classes[pod]);
         self.housed.push((pod, host));
     }
 
-    /// Pods of one class can trade seats. They do so to stay in their own domains, and to leave the new nodes to the
+    /// Pods of one class can trade places. They do so to stay in their own domains, and to leave the new nodes to the
     /// last few hosts, so that the others need not wait for them.
     fn sketch(&self) -> Sketch {
         let (state, snapshot) = (&*self.state, self.state.snapshot);
         let mut sketch = Sketch { hosts: self.hosts.to_vec(), ..Sketch::default() };
-        let mut by_class = BTreeMap::<usize, (Vec<usize>, Vec<(usize, Berth, Place)>)>::new();
+        let mut by_class = BTreeMap::<usize, (Vec<usize>, Vec<(usize, Destination, Place)>)>::new();
         let mut note = |pod: usize, class, berth, node| {
-            let (pods, seats) = by_class.entry(self.classes[pod]).or_default();
+            let (pods, assignments) = by_class.entry(self.classes[pod]).or_default();
             pods.push(pod);
-            seats.push((class, berth, state.place(node)));
+            assignments.push((class, berth, state.place(node)));
         };
-        self.housed.iter().for_each(|(pod, host)| note(*pod, self.classes[*pod], Berth::Host(*host), *host));
+        self.housed.iter().for_each(|(pod, host)| note(*pod, self.classes[*pod], Destination::Host(*host), *host));
         for (index, (node, purchase)) in state.bought(self.mark.nodes).enumerate() {
             sketch.purchases.push(purchase.clone());
-            state.nodes[node].seats.iter().for_each(|seat| note(seat.pod, seat.class, Berth::New(index), node));
+            state.nodes[node]
+                .assignments
+                .iter()
+                .for_each(|assignment| note(assignment.pod, assignment.class, Destination::New(index), node));
         }
         let turns: FxHashMap<_, _> = self.hosts.iter().enumerate().map(|(turn, host)| (*host, turn)).collect();
-        for (own, (pods, mut seats)) in by_class {
+        for (own, (pods, mut assignments)) in by_class {
             let mut pods: Vec<_> = pods.into_iter().filter_map(|pod| Some((snapshot.pods[pod].host?, pod))).collect();
             pods.sort_unstable_by_key(|(host, pod)| (turns[host], *pod));
-            seats.reverse();
+            assignments.reverse();
             for anywhere in [false, true] {
                 pods.retain(|&(from, pod)| {
                     let is_home = |place| is_near(state, &snapshot.classes[own], Place::Host(from), place);
-                    let found = seats.iter().rposition(|(.., place)| anywhere || is_home(*place));
-                    let trip = found.map(|at| seats.remove(at)).map(|(class, to, _)| Trip { pod, class, from, to });
+                    let found = assignments.iter().rposition(|(.., place)| anywhere || is_home(*place));
+                    let trip =
+                        found.map(|at| assignments.remove(at)).map(|(class, to, _)| Trip { pod, class, from, to });
                     sketch.trips.extend(trip);
                     trip.is_none()
                 });
@@ -162,11 +166,15 @@ fn admits(state: &State, host: usize, class: usize) -> bool {
 }
 
 /// By pod: its class with those of its preferences that hold where it runs.
-pub(super) fn comforts(state: &mut State) -> Vec<usize> {
+pub(super) fn preferences_held(state: &mut State) -> Vec<usize> {
     let snapshot = state.snapshot;
     let mut classes: Vec<_> = snapshot.pods.iter().map(|pod| snapshot.bare(pod.class)).collect();
     for host in 0..snapshot.hosts.len() {
-        if state.nodes[host].seats.iter().all(|seat| classes[seat.pod] == snapshot.pods[seat.pod].class) {
+        if state.nodes[host]
+            .assignments
+            .iter()
+            .all(|assignment| classes[assignment.pod] == snapshot.pods[assignment.pod].class)
+        {
             continue;
         }
         let mark = state.mark();
@@ -175,7 +183,7 @@ pub(super) fn comforts(state: &mut State) -> Vec<usize> {
         for pod in pods {
             let holds = |class: &usize| snapshot.suits(&snapshot.classes[*class], host) && admits(state, host, *class);
             classes[pod] = snapshot.levels(snapshot.pods[pod].class).find(holds).unwrap_or(classes[pod]);
-            state.seat(host, pod, classes[pod]);
+            state.assign(host, pod, classes[pod]);
         }
         state.undo(mark);
     }
@@ -193,8 +201,8 @@ impl Sketch {
         let snapshot = state.snapshot;
         let class = |trip: &Trip| &snapshot.classes[snapshot.bare(trip.class)];
         let place = |berth| match berth {
-            Berth::Host(host) => Place::Host(host),
-            Berth::New(index) => Place::Site(self.purchases[index].site),
+            Destination::Host(host) => Place::Host(host),
+            Destination::New(index) => Place::Site(self.purchases[index].site),
         };
         let crossing = self.trips.iter().filter(|it| !is_near(state, class(it), Place::Host(it.from), place(it.to)));
         let shifted: FxHashSet<_> = crossing.flat_map(|trip| &class(trip).wide).map(|role| role.group).collect();
@@ -204,7 +212,7 @@ impl Sketch {
         for trip in &self.trips {
             let groups = class(trip).wide.iter().map(|role| role.group).filter(|group| shifted.contains(group));
             let mut ties: Vec<_> = groups.map(|group| *by_group.entry(group).or_insert(trip.from)).collect();
-            if let Berth::New(index) = trip.to {
+            if let Destination::New(index) = trip.to {
                 ties.push(*by_purchase.entry(index).or_insert(trip.from));
             }
             for other in ties {
@@ -216,8 +224,8 @@ impl Sketch {
         self.hosts.iter().for_each(|host| parts.entry(root(&parents, *host)).or_default().hosts.push(*host));
         for mut trip in self.trips.iter().copied() {
             let part = parts.entry(root(&parents, trip.from)).or_default();
-            if let Berth::New(index) = trip.to {
-                trip.to = Berth::New(*renumbered.entry(index).or_insert_with(|| {
+            if let Destination::New(index) = trip.to {
+                trip.to = Destination::New(*renumbered.entry(index).or_insert_with(|| {
                     part.purchases.push(self.purchases[index].clone());
                     part.purchases.len() - 1
                 }));

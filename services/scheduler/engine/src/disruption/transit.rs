@@ -1,8 +1,9 @@
-//! Whether pods can get to their seats. They are evicted one by one, while their fellows still run and count.
+//! Whether pods can get to their places. They are evicted one by one, while their fellows still run and count.
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
+use tenon_model::spread_ceiling;
 
 use crate::bits::Bits;
 use crate::snapshot::groups::{Domain, Role, Rule};
@@ -91,7 +92,7 @@ impl<'s> Transit<'s> {
         flows.iter().for_each(|(group, flow)| self.landings[*group].unite(&flow.landings));
     }
 
-    /// What seating has not already made sure of.
+    /// What placing has not already made sure of.
     fn node_admits(&self, after: &State, role: &Role, journey: &Journey, all: &[Journey]) -> bool {
         let node = journey.to;
         // Such a group is evicted at once, and its first successor may then go anywhere.
@@ -129,10 +130,10 @@ impl<'s> Transit<'s> {
         };
         let mut domains = self.inhabited[topology].clone();
         domains.unite(landings);
-        let is_enough = domains.iter().count() >= min_domains as usize;
+        let existing = domains.iter().count();
         domains.unite(&after.populated(topology));
-        let least = domains.iter().map(&members).min().filter(|_| is_enough).unwrap_or(0);
-        landings.iter().all(|domain| members(domain) <= least.saturating_add(max_skew))
+        let least = domains.iter().map(&members).min().unwrap_or(0);
+        landings.iter().all(|domain| members(domain) <= spread_ceiling(max_skew, min_domains, existing, least))
     }
 }
 

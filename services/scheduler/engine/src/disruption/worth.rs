@@ -18,7 +18,7 @@ const AVERAGE_SHARE: f64 = 0.2;
 /// though no more than this much of its node's price: a node with few pods is cheap to replace.
 const NODE_SHARE: f64 = 0.015;
 /// In all, removing a node must save between these shares of its price.
-const TOLL: (f64, f64) = (0.02, 0.25);
+const MIN_SAVING: (f64, f64) = (0.02, 0.25);
 /// In a pool that keeps growing back, savings do not last. Each recent rebound, up to so many, makes an eviction cost
 /// this much of the average pod.
 const REBOUND_SHARE: (usize, f64) = (3, 0.4);
@@ -123,9 +123,9 @@ pub(super) struct Appraisal {
     /// What its pods cost at best.
     pub worth: f64,
     /// How much it hurts to evict them, at about one for each.
-    pub upheaval: f64,
+    pub disruption_cost: f64,
     /// What removing it must save.
-    pub toll: f64,
+    pub min_saving: f64,
 }
 
 /// By host.
@@ -134,31 +134,32 @@ pub(super) fn appraise(worth: &mut Worth, pools: &[&NodePool], candidates: &[Opt
     let mut all = vec![Appraisal::default(); candidates.len()];
     let present = || candidates.iter().enumerate().filter_map(|(host, it)| Some((host, it.as_ref()?)));
     let rebounds: Vec<_> = pools.iter().map(|pool| pool.recent_rebounds(snapshot.input.now).count()).collect();
-    // By pool: price, worth and upheaval.
+    // By pool: price, worth and disruption cost.
     let mut totals = vec![(0.0, 0.0, 0.0); pools.len()];
     for (host, candidate) in present() {
-        let upheaval = 1.0 + candidate.pods.iter().map(|pod| upheaval(snapshot.pods[*pod].pod)).sum::<f64>();
-        all[host] = Appraisal { worth: worth.of_node(host, candidate), upheaval, toll: 0.0 };
+        let disruption_cost =
+            1.0 + candidate.pods.iter().map(|pod| disruption_cost(snapshot.pods[*pod].pod)).sum::<f64>();
+        all[host] = Appraisal { worth: worth.of_node(host, candidate), disruption_cost, min_saving: 0.0 };
         let total = &mut totals[candidate.pool];
-        *total = (total.0 + candidate.price, total.1 + all[host].worth, total.2 + upheaval);
+        *total = (total.0 + candidate.price, total.1 + all[host].worth, total.2 + disruption_cost);
     }
     for (host, candidate) in present() {
-        let (own, (price, worth, upheaval)) = (&mut all[host], totals[candidate.pool]);
-        let part = own.upheaval / upheaval;
-        let evictions = (AVERAGE_SHARE * worth * part).min(NODE_SHARE * candidate.price * own.upheaval);
-        let toll = OWN_SHARE * own.worth + evictions;
-        own.toll = toll.clamp(TOLL.0 * candidate.price, TOLL.1 * candidate.price);
+        let (own, (price, worth, disruption_cost)) = (&mut all[host], totals[candidate.pool]);
+        let part = own.disruption_cost / disruption_cost;
+        let evictions = (AVERAGE_SHARE * worth * part).min(NODE_SHARE * candidate.price * own.disruption_cost);
+        let min_saving = OWN_SHARE * own.worth + evictions;
+        own.min_saving = min_saving.clamp(MIN_SAVING.0 * candidate.price, MIN_SAVING.1 * candidate.price);
         let rebounds = rebounds[candidate.pool].min(REBOUND_SHARE.0) as f64;
-        own.toll = own.toll.max(rebounds * REBOUND_SHARE.1 * worth * part);
+        own.min_saving = own.min_saving.max(rebounds * REBOUND_SHARE.1 * worth * part);
         if pools[candidate.pool].consolidation_policy == ConsolidationPolicy::Balanced {
-            own.toll = own.toll.max(BALANCE * price * part);
+            own.min_saving = own.min_saving.max(BALANCE * price * part);
         }
     }
     all
 }
 
 /// Karpenter's disruption cost, so that `pod-deletion-cost` and priority mean the same.
-fn upheaval(pod: &Pod) -> f64 {
+fn disruption_cost(pod: &Pod) -> f64 {
     let (deletion_cost, priority) = (f64::from(pod.shape.deletion_cost), f64::from(pod.shape.priority));
     (1.0 + deletion_cost / f64::from(1 << 27) + priority / f64::from(1 << 25)).clamp(0.0, 10.0)
 }

@@ -12,7 +12,7 @@ use crate::snapshot::groups::Rule;
 pub(super) struct Style {
     /// How many offers are filled for each node.
     pub offers: usize,
-    /// How many lots a filling chooses from at a time.
+    /// How many sets a filling chooses from at a time.
     pub window: usize,
     /// How much a filling minds an uneven use of resources.
     pub balance: f64,
@@ -29,11 +29,11 @@ impl Style {
     }
 }
 
-/// The lots that still have pods, the most valuable first.
+/// The sets that still have pods, the most valuable first.
 #[derive(Default)]
 struct Shelf {
-    lots: Vec<usize>,
-    /// How many of `lots` have run out.
+    sets: Vec<usize>,
+    /// How many of `sets` have run out.
     gaps: usize,
     /// The size of its pods, each split evenly among its sites.
     size: f64,
@@ -42,7 +42,7 @@ struct Shelf {
 /// Pods of which a node takes only a few, because of a rule among themselves.
 struct Crowd {
     /// The least valuable first.
-    lots: Vec<usize>,
+    sets: Vec<usize>,
     pods: u32,
     per_node: u32,
 }
@@ -58,9 +58,9 @@ struct Pass {
 
 impl Packer<'_> {
     pub(super) fn build(&mut self, contents: &[(usize, u32)], quotas: &[i64], style: Style) -> Vec<Bin> {
-        let mut order: Vec<_> = contents.iter().map(|(lot, _)| *lot).collect();
+        let mut order: Vec<_> = contents.iter().map(|(set, _)| *set).collect();
         order.sort_unstable_by(|a, b| self.items[*b].value.total_cmp(&self.items[*a].value).then(a.cmp(b)));
-        contents.iter().for_each(|(lot, count)| self.left[*lot] = *count);
+        contents.iter().for_each(|(set, count)| self.left[*set] = *count);
         let mut pass = self.start(&order, quotas, style);
         let (mut bins, mut next) = (Vec::new(), 0);
         while let Some(&largest) = order.get(next) {
@@ -74,11 +74,11 @@ impl Packer<'_> {
                 continue;
             };
             // Half of the copies that there are pods for: the rest may be better used as the mix changes.
-            let copies = bin.contents.iter().map(|(lot, count)| self.left[*lot] / count).min().unwrap_or(0).div_ceil(2);
+            let copies = bin.contents.iter().map(|(set, count)| self.left[*set] / count).min().unwrap_or(0).div_ceil(2);
             for _ in 0..copies {
                 if bin.purchase.is_within(&pass.quotas) {
                     bin.purchase.draw(&mut pass.quotas, 1);
-                    bin.contents.iter().for_each(|(lot, count)| self.take(&mut pass, *lot, *count));
+                    bin.contents.iter().for_each(|(set, count)| self.take(&mut pass, *set, *count));
                     bins.push(bin.clone());
                 }
             }
@@ -89,29 +89,29 @@ impl Packer<'_> {
     fn start(&self, order: &[usize], quotas: &[i64], style: Style) -> Pass {
         let (shelves, crowds) = Default::default();
         let mut pass = Pass { style, quotas: quotas.to_vec(), shelves, crowds, size: 0.0 };
-        for &lot in order {
-            let item = &self.items[lot];
-            let (size, sites) = (item.size * f64::from(self.left[lot]), item.sites.iter().count());
+        for &set in order {
+            let item = &self.items[set];
+            let (size, sites) = (item.size * f64::from(self.left[set]), item.sites.iter().count());
             pass.size += size;
             for site in item.sites.iter() {
                 let shelf = pass.shelves.entry(site).or_default();
-                shelf.lots.push(lot);
+                shelf.sets.push(set);
                 shelf.size += size / sites as f64;
             }
             self.spend(sites);
         }
-        for &lot in order.iter().rev() {
-            for (group, per_node) in self.crowds_of(lot) {
-                let crowd = pass.crowds.entry(group).or_insert(Crowd { lots: Vec::new(), pods: 0, per_node });
-                crowd.lots.push(lot);
-                crowd.pods += self.left[lot];
+        for &set in order.iter().rev() {
+            for (group, per_node) in self.crowds_of(set) {
+                let crowd = pass.crowds.entry(group).or_insert(Crowd { sets: Vec::new(), pods: 0, per_node });
+                crowd.sets.push(set);
+                crowd.pods += self.left[set];
             }
         }
         pass
     }
 
-    fn crowds_of(&self, lot: usize) -> impl Iterator<Item = (usize, u32)> {
-        let own = self.items[lot].class.local.iter().filter(|role| role.obeys && role.counted);
+    fn crowds_of(&self, set: usize) -> impl Iterator<Item = (usize, u32)> {
+        let own = self.items[set].class.local.iter().filter(|role| role.obeys && role.counted);
         own.filter_map(|role| match role.rule {
             Rule::Apart => Some((role.group, 1)),
             Rule::Spread { max_skew, .. } => Some((role.group, max_skew)),
@@ -119,18 +119,18 @@ impl Packer<'_> {
         })
     }
 
-    fn take(&mut self, pass: &mut Pass, lot: usize, count: u32) {
-        self.left[lot] -= count;
-        let item = &self.items[lot];
+    fn take(&mut self, pass: &mut Pass, set: usize, count: u32) {
+        self.left[set] -= count;
+        let item = &self.items[set];
         let (size, sites) = (item.size * f64::from(count), item.sites.iter().count());
         pass.size -= size;
         for site in item.sites.iter() {
             pass.shelves.entry(site).and_modify(|shelf| {
                 shelf.size -= size / sites as f64;
-                shelf.gaps += usize::from(self.left[lot] == 0);
+                shelf.gaps += usize::from(self.left[set] == 0);
             });
         }
-        for (group, _) in self.crowds_of(lot) {
+        for (group, _) in self.crowds_of(set) {
             pass.crowds.entry(group).and_modify(|crowd| crowd.pods -= count);
         }
     }
@@ -141,25 +141,25 @@ impl Packer<'_> {
         let nodes = |crowd: &Crowd| crowd.pods.div_ceil(crowd.per_node);
         let widest = pass.crowds.iter_mut().max_by_key(|(group, crowd)| (nodes(crowd), **group));
         let Some((_, crowd)) = widest.filter(|(_, crowd)| nodes(crowd) > 1) else { return (largest, pass.size * 3.0) };
-        while crowd.lots.pop_if(|lot| self.left[*lot] == 0).is_some() {}
+        while crowd.sets.pop_if(|set| self.left[*set] == 0).is_some() {}
         let share = if pass.style.shares_out { 1.1 / f64::from(nodes(crowd)) } else { 3.0 };
-        (crowd.lots.last().copied().unwrap_or(largest), pass.size * share)
+        (crowd.sets.last().copied().unwrap_or(largest), pass.size * share)
     }
 
     fn best_bin(&mut self, pass: &mut Pass, anchor: usize, most: f64) -> Option<Bin> {
         let mut best: Option<(f64, Bin)> = None;
         for (site, ranked) in self.shortlist(pass, anchor, most) {
             let shelf = pass.shelves.get_mut(&site)?;
-            if shelf.gaps * 4 > shelf.lots.len() {
-                shelf.lots.retain(|lot| self.left[*lot] > 0);
+            if shelf.gaps * 4 > shelf.sets.len() {
+                shelf.sets.retain(|set| self.left[*set] > 0);
                 shelf.gaps = 0;
             }
             let offset = self.random.fraction();
-            let Some(bin) = Filling::new(self, site, ranked, pass.style).run(anchor, &shelf.lots, offset, &pass.quotas)
+            let Some(bin) = Filling::new(self, site, ranked, pass.style).run(anchor, &shelf.sets, offset, &pass.quotas)
             else {
                 continue;
             };
-            let value: f64 = bin.contents.iter().map(|(lot, count)| self.items[*lot].value * f64::from(*count)).sum();
+            let value: f64 = bin.contents.iter().map(|(set, count)| self.items[*set].value * f64::from(*count)).sum();
             let parts =
                 bin.purchase.charge.iter().map(|(quota, amount)| *amount as f64 / pass.quotas[*quota].max(1) as f64);
             let outlay = if pass.style.spares_quotas { parts.fold(0.0, f64::max) } else { bin.purchase.price };

@@ -9,7 +9,7 @@ const MOST_PARTS: usize = 1024;
 impl Packer<'_> {
     /// `None` if the pods can be chosen in more than `most` ways, or if the best packing exceeds a quota.
     pub(super) fn exact(&self, all: &[(usize, u32)], quotas: &[i64], most: usize) -> Option<Vec<Bin>> {
-        // A part is a number with one digit for each lot: how many of its pods it has.
+        // A part is a number with one digit for each set: how many of its pods it has.
         let (mut units, mut parts) = (Vec::new(), 1usize);
         for (_, count) in all {
             units.push(parts);
@@ -29,7 +29,7 @@ impl Packer<'_> {
             if part == units[lowest] || nodes[part - units[lowest]].is_some() {
                 nodes[part] = self.cheapest(&contents(part), quotas, f64::INFINITY);
             }
-            // Some node holds a pod of the lowest lot, so only such nodes need be tried.
+            // Some node holds a pod of the lowest set, so only such nodes need be tried.
             let (mut counter, mut first) = (vec![0; all.len()], units[lowest]);
             counter[lowest] = 1;
             loop {

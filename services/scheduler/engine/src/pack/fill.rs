@@ -39,7 +39,7 @@ impl<'f> Filling<'f> {
             let stride = (shelf.len() as f64 / self.style.window as f64).max(1.0);
             let sample = (0..shelf.len().min(self.style.window))
                 .map(|at| shelf[(((at as f64 + offset) * stride) as usize).min(shelf.len() - 1)]);
-            let usable = |lot: &usize| packer.left[*lot] > 0 && packer.items[*lot].kinds[self.site].has(offer.kind);
+            let usable = |set: &usize| packer.left[*set] > 0 && packer.items[*set].kinds[self.site].has(offer.kind);
             let window: SmallVec<[usize; 64]> = sample.filter(usable).collect();
             packer.spend(8 + window.len());
             let added = self.top_up(&window);
@@ -63,27 +63,27 @@ impl<'f> Filling<'f> {
             match (purchase, &self.contents[..]) {
                 (Some(purchase), _) => return Some(Bin { purchase, contents: self.contents }),
                 (None, [] | [(_, 1)]) => return None,
-                (None, &[.., (lot, count)]) => self.change(lot, -(count.div_ceil(4) as i32)),
+                (None, &[.., (set, count)]) => self.change(set, -(count.div_ceil(4) as i32)),
             }
         }
     }
 
-    fn taken(&self, lot: usize) -> u32 {
-        self.contents.iter().find(|(own, _)| *own == lot).map_or(0, |(_, count)| *count)
+    fn taken(&self, set: usize) -> u32 {
+        self.contents.iter().find(|(own, _)| *own == set).map_or(0, |(_, count)| *count)
     }
 
-    /// How many more pods of a lot there are and the node's other pods allow.
-    fn available(&self, lot: usize) -> u32 {
-        (self.packer.left[lot] - self.taken(lot)).min(self.load.headroom(self.packer.items[lot].class))
+    /// How many more pods of a set there are and the node's other pods allow.
+    fn available(&self, set: usize) -> u32 {
+        (self.packer.left[set] - self.taken(set)).min(self.load.headroom(self.packer.items[set].class))
     }
 
-    fn change(&mut self, lot: usize, by: i32) {
-        let item = &self.packer.items[lot];
+    fn change(&mut self, set: usize, by: i32) {
+        let item = &self.packer.items[set];
         self.load.change(item.class, false, by);
         add(&mut self.free, item.need, (-by).into());
-        match self.contents.iter_mut().find(|(own, _)| *own == lot) {
+        match self.contents.iter_mut().find(|(own, _)| *own == set) {
             Some((_, count)) => *count = count.saturating_add_signed(by),
-            None => self.contents.push((lot, by as u32)),
+            None => self.contents.push((set, by as u32)),
         }
     }
 
@@ -93,7 +93,7 @@ impl<'f> Filling<'f> {
         let mut open = SmallVec::<[usize; 64]>::from_slice(window);
         loop {
             let (free, scale) = (&self.free[..], &self.scale[..]);
-            open.retain(|lot| fits(items[*lot].need, free));
+            open.retain(|set| fits(items[*set].need, free));
             self.packer.spend(2 + open.len());
             let score = |item: &Item| {
                 let parts = free.iter().zip(item.need).zip(scale).zip(self.room);
@@ -102,39 +102,39 @@ impl<'f> Filling<'f> {
                 item.value + self.style.balance * (item.size + self.ranked.size * spare.fold(1.0, f64::min))
             };
             let mut best = (f64::NEG_INFINITY, None);
-            for lot in &open {
-                let score = score(&items[*lot]);
-                if score > best.0 && self.available(*lot) > 0 {
-                    best = (score, Some(*lot));
+            for set in &open {
+                let score = score(&items[*set]);
+                if score > best.0 && self.available(*set) > 0 {
+                    best = (score, Some(*set));
                 }
             }
-            let Some(lot) = best.1 else { return added };
+            let Some(set) = best.1 else { return added };
             // Far from full, several at once do no harm.
-            self.change(lot, (times(items[lot].need, free) / 8).clamp(1, self.available(lot)) as i32);
+            self.change(set, (times(items[set].need, free) / 8).clamp(1, self.available(set)) as i32);
             added += 1;
         }
     }
 
-    /// Trades one pod for one or more of another lot, or for two of different lots, if that gains value.
+    /// Trades one pod for one or more of another set, or for two of different sets, if that gains value.
     fn swap(&mut self, window: &[usize]) -> bool {
         let items = &self.packer.items;
         let mut best = (1e-9 * self.ranked.size, None);
-        // A large node has many lots, and the last, small ones are those that decide how full it gets.
+        // A large node has many sets, and the last, small ones are those that decide how full it gets.
         for at in self.contents.len().saturating_sub(self.style.window / 4)..self.contents.len() {
             let (out, count) = self.contents[at];
             if count <= u32::from(at == 0) {
                 continue;
             }
             self.change(out, -1);
-            let fitting = window.iter().copied().filter(|lot| *lot != out && fits(items[*lot].need, &self.free));
+            let fitting = window.iter().copied().filter(|set| *set != out && fits(items[*set].need, &self.free));
             let fitting: SmallVec<[usize; 64]> = fitting.collect();
             self.packer.spend(4 + window.len() / 2 + fitting.len());
-            for (position, &lot) in fitting.iter().enumerate() {
-                let gain = |count: u32| items[lot].value * f64::from(count) - items[out].value;
-                let count = times(items[lot].need, &self.free);
-                if gain(count) > best.0 && gain(count.min(self.available(lot))) > best.0 {
-                    let count = count.min(self.available(lot));
-                    best = (gain(count), Some((out, lot, count, None)));
+            for (position, &set) in fitting.iter().enumerate() {
+                let gain = |count: u32| items[set].value * f64::from(count) - items[out].value;
+                let count = times(items[set].need, &self.free);
+                if gain(count) > best.0 && gain(count.min(self.available(set))) > best.0 {
+                    let count = count.min(self.available(set));
+                    best = (gain(count), Some((out, set, count, None)));
                 }
                 if self.style.offers <= 2 {
                     continue;
@@ -143,20 +143,20 @@ impl<'f> Filling<'f> {
                 let partners =
                     fitting[position + 1..].iter().take_while(|other| gain(1) + items[**other].value > best.0);
                 let mut partners = partners.inspect(|_| self.packer.spend(1)).filter(|other| {
-                    let (first, second) = (&items[lot], &items[**other]);
+                    let (first, second) = (&items[set], &items[**other]);
                     first.need.iter().zip(second.need).zip(&self.free).all(|((a, b), free)| a + b <= *free)
                         && (first.class.local.is_empty() || second.class.local.is_empty())
                         && self.available(**other) > 0
                 });
-                if let Some(&other) = partners.next().filter(|_| self.available(lot) > 0) {
-                    best = (gain(1) + items[other].value, Some((out, lot, 1, Some(other))));
+                if let Some(&other) = partners.next().filter(|_| self.available(set) > 0) {
+                    best = (gain(1) + items[other].value, Some((out, set, 1, Some(other))));
                 }
             }
             self.change(out, 1);
         }
-        let Some((out, lot, count, partner)) = best.1 else { return false };
+        let Some((out, set, count, partner)) = best.1 else { return false };
         self.change(out, -1);
-        self.change(lot, count as i32);
+        self.change(set, count as i32);
         partner.into_iter().for_each(|other| self.change(other, 1));
         true
     }

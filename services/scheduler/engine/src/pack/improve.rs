@@ -60,8 +60,8 @@ impl Packer<'_> {
             return bins;
         }
         let noise = 0.05 * self.random.fraction().powi(2);
-        for (lot, _) in &all {
-            self.items[*lot].value = self.items[*lot].worth * (1.0 + noise * self.random.fraction());
+        for (set, _) in &all {
+            self.items[*set].value = self.items[*set].worth * (1.0 + noise * self.random.fraction());
         }
         let style = Style {
             offers: 3 + self.random.below(6),

@@ -33,13 +33,13 @@ use crate::state::Load;
 
 /// Pods of one class that may go to the same sites.
 #[derive(Debug, Clone)]
-pub(crate) struct Lot {
+pub(crate) struct ClassPods {
     pub class: usize,
     pub sites: Bits,
     pub count: u32,
 }
 
-/// Lots, each with a number of its pods.
+/// Sets of alike pods, each with a number of its pods.
 pub(crate) type Contents = SmallVec<[(usize, u32); 8]>;
 
 /// A node to buy.
@@ -50,9 +50,9 @@ pub(crate) struct Bin {
 }
 
 /// Packs as many pods as `quotas` allow. Searches for up to `effort` steps, each some tens of nanoseconds.
-pub(crate) fn pack(snapshot: &Snapshot, lots: &[Lot], quotas: &[i64], effort: u64) -> Vec<Bin> {
-    let mut packer = Packer::new(snapshot, lots);
-    let all: Contents = lots.iter().enumerate().map(|(index, lot)| (index, lot.count)).collect();
+pub(crate) fn pack(snapshot: &Snapshot, sets: &[ClassPods], quotas: &[i64], effort: u64) -> Vec<Bin> {
+    let mut packer = Packer::new(snapshot, sets);
+    let all: Contents = sets.iter().enumerate().map(|(index, set)| (index, set.count)).collect();
     if let Some(bins) = packer.exact(&all, quotas, (effort / 200) as usize) {
         return bins;
     }
@@ -61,12 +61,12 @@ pub(crate) fn pack(snapshot: &Snapshot, lots: &[Lot], quotas: &[i64], effort: u6
 }
 
 /// The same pods on nodes that cost no more. `quotas` are as they would be without `bins`.
-pub(crate) fn repack(snapshot: &Snapshot, lots: &[Lot], bins: Vec<Bin>, quotas: &[i64], effort: u64) -> Vec<Bin> {
-    let fresh = pack(snapshot, lots, quotas, effort);
+pub(crate) fn repack(snapshot: &Snapshot, sets: &[ClassPods], bins: Vec<Bin>, quotas: &[i64], effort: u64) -> Vec<Bin> {
+    let fresh = pack(snapshot, sets, quotas, effort);
     if pods(&fresh) == pods(&bins) && is_cheaper(cost(&fresh), cost(&bins)) {
         return fresh;
     }
-    Packer::new(snapshot, lots).improve(bins, quotas, effort)
+    Packer::new(snapshot, sets).improve(bins, quotas, effort)
 }
 
 /// Dollars an hour, and nodes.
@@ -91,15 +91,15 @@ const LOWEST_PRICE: f64 = 1e-9;
 struct Packer<'p> {
     snapshot: &'p Snapshot<'p>,
     items: Vec<Item<'p>>,
-    /// By site, the offers that some lot accepts, with the most room for their price first.
+    /// By site, the offers that some set accepts, with the most room for their price first.
     ranked: Vec<Vec<Ranked>>,
-    /// By lot, the pods that the packing in progress has yet to place.
+    /// By set, the pods that the packing in progress has yet to place.
     left: Vec<u32>,
     random: Random,
     steps: Cell<u64>,
 }
 
-/// A lot as the search sees it.
+/// A set as the search sees it.
 struct Item<'p> {
     class: &'p Class,
     need: &'p [i64],
@@ -123,14 +123,14 @@ struct Ranked {
 }
 
 impl<'p> Packer<'p> {
-    fn new(snapshot: &'p Snapshot<'p>, lots: &'p [Lot]) -> Self {
+    fn new(snapshot: &'p Snapshot<'p>, sets: &'p [ClassPods]) -> Self {
         let sites = &snapshot.market.sites;
         let mut demand = vec![0.0; snapshot.dimensions.zero().len()];
         let mut accepted = vec![Bits::default(); sites.len()];
-        for lot in lots {
-            let class = &snapshot.classes[lot.class];
-            demand.iter_mut().zip(&class.requests).for_each(|(total, it)| *total += *it as f64 * f64::from(lot.count));
-            lot.sites.iter().for_each(|site| accepted[site].unite(&snapshot.kinds(class.fit)[site]));
+        for set in sets {
+            let class = &snapshot.classes[set.class];
+            demand.iter_mut().zip(&class.requests).for_each(|(total, it)| *total += *it as f64 * f64::from(set.count));
+            set.sites.iter().for_each(|site| accepted[site].unite(&snapshot.kinds(class.fit)[site]));
         }
         let offers = |site: usize| {
             let kinds = &accepted[site];
@@ -141,7 +141,7 @@ impl<'p> Packer<'p> {
             |room: &'p [i64]| room.iter().zip(&demand).map(|(room, all)| (*room as f64).min(*all) / all.max(1.0));
 
         // Reservations run out, and a type too small for the average pod is cheap in vain: neither sets prices.
-        let average = 1.0 / lots.iter().map(|lot| f64::from(lot.count)).sum::<f64>();
+        let average = 1.0 / sets.iter().map(|set| f64::from(set.count)).sum::<f64>();
         let is_useful =
             |room: &[i64]| room.iter().zip(&demand).take(2).all(|(room, all)| *room as f64 >= all * average);
         let mut seen = FxHashSet::default();
@@ -168,24 +168,24 @@ impl<'p> Packer<'p> {
             ranked
         };
         let ranked: Vec<_> = (0..sites.len()).map(rank).collect();
-        let item = |lot: &'p Lot| {
-            let class = &snapshot.classes[lot.class];
+        let item = |set: &'p ClassPods| {
+            let class = &snapshot.classes[set.class];
             let (kinds, size) = (snapshot.kinds(class.fit), size(&class.requests).max(f64::MIN_POSITIVE));
-            let rates = lot.sites.iter().filter(|site| sites[*site].reservation.is_none()).filter_map(|site| {
+            let rates = set.sites.iter().filter(|site| sites[*site].reservation.is_none()).filter_map(|site| {
                 let offer = |it: &Ranked| &sites[site].offers[it.offer];
                 ranked[site].iter().find(|it| kinds[site].has(offer(it).kind) && fits(&class.requests, &offer(it).room))
             });
             let rate = rates.map(|it| it.rate).reduce(f64::max).unwrap_or(1.0).clamp(1e-6, 10.0);
             // Pods that can go anywhere are best kept for the gaps that the others leave.
-            let worth = size / rate * (1.0 + 0.002 / lot.sites.iter().count() as f64);
-            Item { class, need: &class.requests, kinds, sites: &lot.sites, size, worth, value: worth }
+            let worth = size / rate * (1.0 + 0.002 / set.sites.iter().count() as f64);
+            Item { class, need: &class.requests, kinds, sites: &set.sites, size, worth, value: worth }
         };
-        let items = lots.iter().map(item).collect();
+        let items = sets.iter().map(item).collect();
         Self {
             snapshot,
             items,
             ranked,
-            left: vec![0; lots.len()],
+            left: vec![0; sets.len()],
             random: Random(snapshot.input.seed),
             steps: Cell::new(0),
         }
@@ -226,9 +226,9 @@ impl<'p> Packer<'p> {
         let mut paid = vec![(0.0, 0.0); self.items.len()];
         for bin in bins {
             let markup = (bin.purchase.price / self.worth(&bin.contents)).clamp(1.0, 3.0);
-            for (lot, count) in &bin.contents {
-                paid[*lot].0 += markup * f64::from(*count);
-                paid[*lot].1 += f64::from(*count);
+            for (set, count) in &bin.contents {
+                paid[*set].0 += markup * f64::from(*count);
+                paid[*set].1 += f64::from(*count);
             }
         }
         for (item, (markups, count)) in self.items.iter_mut().zip(paid).filter(|(_, (_, count))| *count > 0.0) {
@@ -237,7 +237,7 @@ impl<'p> Packer<'p> {
     }
 
     fn worth(&self, contents: &[(usize, u32)]) -> f64 {
-        contents.iter().map(|(lot, count)| self.items[*lot].worth * f64::from(*count)).sum()
+        contents.iter().map(|(set, count)| self.items[*set].worth * f64::from(*count)).sum()
     }
 
     fn spend(&self, steps: usize) {
@@ -247,11 +247,11 @@ impl<'p> Packer<'p> {
     /// What pods add up to, if they can share a node.
     fn load(&self, contents: &[(usize, u32)]) -> Option<Load> {
         let mut load = Load::new(self.snapshot.dimensions.zero());
-        for (lot, count) in contents {
-            if load.headroom(self.items[*lot].class) < *count {
+        for (set, count) in contents {
+            if load.headroom(self.items[*set].class) < *count {
                 return None;
             }
-            load.change(self.items[*lot].class, false, *count as i32);
+            load.change(self.items[*set].class, false, *count as i32);
         }
         Some(load)
     }
@@ -265,7 +265,7 @@ impl<'p> Packer<'p> {
         quotas: &[i64],
         ceiling: f64,
     ) -> Option<Purchase> {
-        let items = contents.iter().map(|(lot, _)| &self.items[*lot]);
+        let items = contents.iter().map(|(set, _)| &self.items[*set]);
         if !items.clone().all(|item| item.sites.has(site)) {
             return None;
         }

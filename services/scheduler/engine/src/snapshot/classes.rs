@@ -91,7 +91,7 @@ impl<'a> Classes<'a> {
                     levels[0].reach = all.narrowed(levels[0].reach, |it| (it.refused, it.brake) = held_back);
                 }
                 all.add_preferences(&mut levels, shape, soft_taints, basis.input.options.ignore_preferences);
-                if let Some(terms) = likeness.refused.map(|it| &it.refusal.elsewhere).filter(|it| !it.is_empty()) {
+                if let Some(terms) = likeness.refused.map(|it| &it.rejection.elsewhere).filter(|it| !it.is_empty()) {
                     let top = levels[levels.len() - 1].clone();
                     let reach = all.narrowed(top.reach, |reach| reach.clauses.push(terms.clone()));
                     levels.push(Level { reach, ..top });

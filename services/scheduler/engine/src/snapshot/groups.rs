@@ -4,7 +4,7 @@
 //! pods whose ports clash with it, and a shared volume is a group whose first member on a node attaches it.
 
 use rustc_hash::FxHashMap;
-use tenon_model::{Cluster, HostPort, Operator, PodShape, PodTerm, Selector, matches};
+use tenon_model::{Cluster, HostPort, Operator, PodShape, PodTerm, Selector, spread_counts};
 
 use super::by_site::BySite;
 use super::hosts::Host;
@@ -102,11 +102,7 @@ impl<'g, 'a> Membership<'g, 'a> {
         let candidates = labelled.chain(ported).chain(mounted).flatten().chain(&self.others).copied();
         let is_member = |id: &usize| match self.groups[*id].members {
             // kube-scheduler counts nothing for a spread whose selector is empty.
-            Members::Live(namespace, selector) => {
-                !terminating
-                    && namespace == shape.namespace
-                    && selector.as_deref().is_some_and(|it| !it.is_empty() && matches(it, &shape.labels))
-            }
+            Members::Live(namespace, selector) => !terminating && spread_counts(namespace, selector, shape),
             Members::Matching(terms) => terms.iter().all(|term| self.cluster.term_selects(term, shape)),
             Members::Clashing(port) => shape.host_ports.iter().any(|own| own.clashes_with(port)),
             Members::Mounting(_) => true,

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 use tenon_model::conditions::INITIALIZED;
+use tenon_model::timeouts::PLANNED_BINDING;
 use tenon_model::{Cluster, Effect, Labels, Node, NodeClaim, Resources, Taint, duration, keys};
 
 use super::Basis;
@@ -15,9 +15,6 @@ use super::labels::{EVENTUAL, UNNAMED, canonical, combinations, values_of};
 use super::limits::MOST_COMBINATIONS;
 use super::reach::Reach;
 use crate::interner::Interner;
-
-/// How long after its initialisation a node may still be waiting for the pods that it was bought for.
-const BINDING_TIME: Duration = Duration::from_secs(120);
 
 /// A Node, a NodeClaim, or the two tied together.
 #[derive(Debug, Clone, Copy)]
@@ -116,7 +113,7 @@ impl<'a> Host<'a> {
                 _ => Arc::new(observe(basis, machine)),
             };
             let initialized = machine.claim.map(|claim| claim.status.conditions.true_since(INITIALIZED));
-            let is_recent = |since| basis.input.now < duration::after(since, BINDING_TIME);
+            let is_recent = |since| basis.input.now < duration::after(since, PLANNED_BINDING);
             Self { machine: *machine, taints, outlook, is_new: initialized.is_some_and(|it| it.is_none_or(is_recent)) }
         };
         machines.iter().map(host).collect()
@@ -136,8 +133,8 @@ impl<'a> Host<'a> {
     fn has_refused(&self, reach: &Reach) -> bool {
         let Machine { node, claim } = self.machine;
         reach.refused.is_some_and(|refused| {
-            node.is_some_and(|node| refused.refusal.covers(node, claim))
-                || claim.and_then(NodeClaim::pool).is_some_and(|pool| reach.refusal_in(pool).is_some())
+            node.is_some_and(|node| refused.rejection.covers(node, claim))
+                || claim.and_then(NodeClaim::pool).is_some_and(|pool| reach.rejection_in(pool).is_some())
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use tenon_model::{PodShape, Weighted};
+use tenon_model::{Cause, PodShape, Weighted, cause};
 
 /// Of each kind of preference, a pod's weightiest count.
 const MOST_PREFERENCES: usize = 16;
@@ -28,7 +28,7 @@ pub(super) fn lightest_first<T>(terms: &[Weighted<T>]) -> impl Iterator<Item = &
 }
 
 /// Why no node is planned for a pod, if it has too many rules.
-pub(super) fn excess(shape: &PodShape) -> Option<String> {
+pub(super) fn excess(shape: &PodShape) -> Option<Cause> {
     let counts = [
         (shape.affinity.len(), "required pod affinity terms"),
         (shape.anti_affinity.len(), "required pod anti-affinity terms"),
@@ -36,5 +36,5 @@ pub(super) fn excess(shape: &PodShape) -> Option<String> {
         (shape.requests.0.len(), "kinds of resource"),
     ];
     let (count, what) = counts.into_iter().find(|(count, _)| *count > MOST_RULES)?;
-    Some(format!("it has {count} {what}, and Tenon plans for at most {MOST_RULES}"))
+    Some(cause!(UnsupportedPod, "it has {count} {what}, and Tenon plans for at most {MOST_RULES}"))
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tenon_model::{Catalog, Labels, NodePool, ObservedTaints, Offering, Requirement};
+use tenon_model::{Catalog, Cause, Labels, NodePool, ObservedTaints, Offering, Requirement};
 
 use super::amounts::{Amounts, fits};
 use super::labels::{UNNAMED, canonical};
@@ -26,7 +26,7 @@ pub(crate) struct Market<'a> {
     /// Those that can launch, the heaviest first.
     pub pools: Vec<Pool<'a>>,
     /// The others, each with the cause.
-    pub idle_pools: Vec<(&'a NodePool, String)>,
+    pub idle_pools: Vec<(&'a NodePool, Cause)>,
     /// In the order of their pools.
     pub sites: Vec<Site<'a>>,
     /// What is left of each limit and each reservation.
@@ -161,7 +161,7 @@ impl<'a> Market<'a> {
         let undeclared = pool.undeclared_taints.iter().flat_map(|it| &it.taints);
         if pool.source.spec.taints.iter().chain(undeclared).any(|taint| reach.is_barred_by(taint))
             || reach.brake_in(&pool.source.name).is_some()
-            || reach.refusal_in(&pool.source.name).is_some()
+            || reach.rejection_in(&pool.source.name).is_some()
         {
             return Bits::default();
         }

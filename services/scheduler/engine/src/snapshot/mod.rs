@@ -19,7 +19,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_model::{CPU, MEMORY, PODS, Pod, PodShape, keys};
+use tenon_model::{CPU, Cause, MEMORY, PODS, Pod, PodShape, cause, keys};
 
 use self::amounts::{Amounts, Dimensions};
 use self::by_site::BySite;
@@ -43,7 +43,7 @@ pub(crate) struct Snapshot<'a> {
     /// The running ones first.
     pub hosts: Vec<Host<'a>>,
     pub host_by_name: FxHashMap<&'a str, usize>,
-    /// The pods that may be given a seat, in the order of their keys.
+    /// The pods that may be given a place, in the order of their keys.
     pub pods: Vec<MovablePod<'a>>,
     /// The host and class of each pod that stays where it is.
     pub residents: Vec<(usize, usize)>,
@@ -68,7 +68,7 @@ pub(crate) struct MovablePod<'a> {
     /// Where it is bound.
     pub host: Option<usize>,
     /// Why no node can run it, whatever is launched.
-    pub obstacle: Option<String>,
+    pub obstacle: Option<Cause>,
 }
 
 /// What the parts of a snapshot are compiled from.
@@ -100,7 +100,7 @@ struct Census<'a> {
 }
 
 impl<'a> Snapshot<'a> {
-    /// `is_movable` picks the pods that trials may seat, given the machine that each is bound to.
+    /// `is_movable` picks the pods that trials may place, given the machine that each is bound to.
     pub fn new(input: Input<'a>, is_movable: impl Fn(&Pod, Option<&Machine>) -> bool) -> Self {
         let machines = Machine::all(input.cluster);
         let named = machines.iter().enumerate().filter(|(_, machine)| machine.node.is_some());
@@ -235,14 +235,15 @@ impl<'a> Census<'a> {
             });
             let (volumes, mut obstacle) = volumes.needs(pod);
             let terminating = pod.deleted.is_some() && !movable;
-            let refusal = cluster.refusal_of(pod).filter(|_| movable);
-            let refused = refusal.map(|refusal| Refused { refusal, pools: refusal.pools_closed_to(pod) });
+            let refusal = cluster.rejection_of(pod).filter(|_| movable);
+            let refused = refusal.map(|refusal| Refused { rejection: refusal, pools: refusal.pools_closed_to(pod) });
             let brake = cluster.brake_on(pod, input.now).filter(|_| movable);
             let class = census.likenesses.intern(Likeness { shape, volumes, movable, terminating, refused, brake });
             if movable {
                 obstacle = obstacle.or_else(|| limits::excess(&pod.shape));
                 if pod.shape.resource_claims {
-                    obstacle = Some("it has dynamic resource (DRA) claims, which are not supported".to_owned());
+                    obstacle =
+                        Some(cause!(UnsupportedPod, "it has dynamic resource (DRA) claims, which are not supported"));
                 }
                 census.pods.push(MovablePod { pod, class, host, obstacle });
             } else if let Some(host) = host {
@@ -270,7 +271,7 @@ impl<'a> Basis<'a> {
                 continue;
             }
             vocabulary.add_shape(shape, &likeness.volumes.topology);
-            vocabulary.add_terms(likeness.refused.into_iter().flat_map(|it| &it.refusal.elsewhere));
+            vocabulary.add_terms(likeness.refused.into_iter().flat_map(|it| &it.rejection.elsewhere));
             if likeness.volumes.shared.iter().any(|claim| claim.unbound) {
                 vocabulary.add_topology_key(keys::ZONE);
             }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use tenon_model::conditions::READY;
-use tenon_model::{Catalog, Conditions, NODES, NodePool, Offering, Operator, Requirement, Status, keys};
+use tenon_model::{Catalog, Cause, Conditions, NODES, NodePool, Offering, Operator, Requirement, Status, cause, keys};
 
 use super::Basis;
 use super::amounts::{PLENTY, add};
@@ -120,8 +120,8 @@ impl<'a> Market<'a> {
     ) -> Vec<Site<'a>> {
         let index = self.pools.len() - 1;
         let pool = &self.pools[index];
-        let closures = input.cluster.closures.values();
-        let closures: Vec<_> = closures.filter(|it| it.applies_to(&pool.source.spec.node_class, input.now)).collect();
+        let closed = input.cluster.unavailable_offerings.values();
+        let closed: Vec<_> = closed.filter(|it| it.applies_to(&pool.source.spec.node_class, input.now)).collect();
         let (mut places, mut sites) = (Interner::default(), Vec::<Site>::new());
         for (kind, machine) in pool.catalog.instance_types.iter().enumerate() {
             for source in &machine.offerings {
@@ -142,7 +142,7 @@ impl<'a> Market<'a> {
                         self.quotas.len() - 1
                     })
                 });
-                let open = is_for_sale(source) && !closures.iter().any(|closure| closure.covers(machine, source));
+                let open = is_for_sale(source) && !closed.iter().any(|unavailable| unavailable.covers(machine, source));
                 for values in combinations(&options, MOST_COMBINATIONS) {
                     let at = places.intern((values, reservation));
                     if at == sites.len() {
@@ -180,36 +180,45 @@ fn is_for_sale(offering: &Offering) -> bool {
 }
 
 /// The pool's catalogue, or why the pool launches nothing.
-fn catalog_of<'a>(input: Input<'a>, pool: &NodePool) -> Result<&'a Catalog, String> {
+fn catalog_of<'a>(input: Input<'a>, pool: &NodePool) -> Result<&'a Catalog, Cause> {
     let class = &pool.spec.node_class;
     let detail = |conditions: &Conditions| match conditions.get(READY) {
         Some(ready) if !ready.message.is_empty() => format!(" ({})", ready.message),
         _ => String::new(),
     };
     if pool.deleted.is_some() {
-        return Err("is being deleted".to_owned());
+        return Err(cause!(PoolDeleted, "is being deleted"));
     }
-    if let Some(cause) = &pool.invalid {
-        return Err(format!("is invalid ({cause})"));
+    if let Some(error) = &pool.invalid {
+        return Err(cause!(PoolInvalid, "is invalid ({error})", error));
     }
     if pool.replicas.is_some() {
-        return Err("is static (it sets replicas)".to_owned());
+        return Err(cause!(PoolStatic, "is static (it sets replicas)"));
     }
     match input.cluster.node_classes.get(&class.key()) {
-        Some(found) if found.deleted.is_some() => return Err(format!("uses {class}, which is being deleted")),
+        Some(found) if found.deleted.is_some() => {
+            return Err(cause!(NodeClassNotReady, "uses {class}, which is being deleted", class));
+        }
         Some(found) if !found.conditions.is_true(READY) => {
-            return Err(format!("uses {class}, which is not Ready{}", detail(&found.conditions)));
+            return Err(cause!(NodeClassNotReady, "uses {class}, which is not Ready", class)
+                .reworded(|it| format!("{it}{}", detail(&found.conditions))));
         }
         _ => {}
     }
     if pool.status.conditions.get(READY).is_some_and(|ready| ready.status == Status::False) {
-        return Err(format!("is not Ready{}", detail(&pool.status.conditions)));
+        return Err(cause!(NodeClassNotReady, "is not Ready", class)
+            .reworded(|it| format!("{it}{}", detail(&pool.status.conditions))));
     }
     if let Some(backoff) = input.cluster.backoffs.get(&pool.name).filter(|backoff| input.now < backoff.until) {
-        return Err(format!("is backing off until {:.0} ({})", backoff.until, backoff.message));
+        return Err(cause!(
+            PoolBackingOff,
+            "is backing off until {until:.0} ({error})",
+            until = backoff.until,
+            error = backoff.message
+        ));
     }
     let catalog = input.catalogs.get(class).map(|catalog| catalog.for_pool(Some(&pool.name)));
-    catalog.ok_or_else(|| format!("uses {class}, for which no provider has given instance types"))
+    catalog.ok_or_else(|| cause!(NoProvider, "uses {class}, for which no provider has given instance types", class))
 }
 
 fn fixed_labels(pool: &NodePool) -> BTreeMap<String, String> {

@@ -1,6 +1,8 @@
 //! The rules that depend on a node alone: its labels, name and taints.
 
-use tenon_model::{Brake, Effect, Key, Labels, NodeTerm, Operator, PodShape, Refusal, Requirement, Taint, Toleration};
+use tenon_model::{
+    Brake, Effect, Key, Labels, NodeTerm, Operator, PodShape, Requirement, SchedulerRejection, Taint, Toleration,
+};
 
 /// Which nodes a pod accepts, whatever runs on them.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -19,7 +21,7 @@ pub(crate) struct Reach<'a> {
 /// Where kube-scheduler will not put a pod, for reasons of its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Refused<'a> {
-    pub refusal: &'a Refusal,
+    pub rejection: &'a SchedulerRejection,
     pub pools: &'a [Key],
 }
 
@@ -47,8 +49,8 @@ impl<'a> Reach<'a> {
     }
 
     /// The refusal that closes a pool to it.
-    pub fn refusal_in(&self, pool: &str) -> Option<&'a Refusal> {
-        self.refused.filter(|it| it.pools.iter().any(|closed| **closed == *pool)).map(|it| it.refusal)
+    pub fn rejection_in(&self, pool: &str) -> Option<&'a SchedulerRejection> {
+        self.refused.filter(|it| it.pools.iter().any(|closed| **closed == *pool)).map(|it| it.rejection)
     }
 
     /// The brake that keeps a pool from buying for it.

@@ -1,7 +1,9 @@
 //! What a pod's volumes ask of its node.
 
 use rustc_hash::FxHashMap;
-use tenon_model::{AttachLimits, Cluster, NodeTerm, Operator, Pod, Requirement, VolumeClaim, VolumeSource, keys};
+use tenon_model::{
+    AttachLimits, Cause, Cluster, NodeTerm, Operator, Pod, Requirement, VolumeClaim, VolumeSource, cause, keys,
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct VolumeNeeds<'a> {
@@ -56,7 +58,7 @@ impl<'a> Volumes<'a> {
     }
 
     /// Also says why no node can run the pod, if one of its claims is the cause.
-    pub fn needs(&self, pod: &'a Pod) -> (VolumeNeeds<'a>, Option<String>) {
+    pub fn needs(&self, pod: &'a Pod) -> (VolumeNeeds<'a>, Option<Cause>) {
         let (mut needs, mut obstacle) = (VolumeNeeds::default(), None);
         for (index, key) in pod.volume_claims.iter().enumerate() {
             if pod.volume_claims[..index].contains(key) {
@@ -64,7 +66,9 @@ impl<'a> Volumes<'a> {
             }
             let claim = self.cluster.volume_claims.get(key).ok_or_else(|| "does not exist".to_owned());
             if let Err(fault) = claim.and_then(|claim| self.add(pod, claim, &mut needs)) {
-                obstacle.get_or_insert_with(|| format!("its PersistentVolumeClaim {key} {fault}"));
+                obstacle.get_or_insert_with(|| {
+                    cause!(VolumeUnusable, "its PersistentVolumeClaim {key} {fault}", claim = key)
+                });
             }
         }
         (needs, obstacle)

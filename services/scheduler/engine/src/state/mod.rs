@@ -5,7 +5,7 @@
 //! ```text
 //! let mark = state.mark();
 //! let pods = state.vacate(node);                    // for as many nodes as the move takes away
-//! let left = seat::seat(&mut state, &pods, effort); // on the remaining nodes, then on new ones
+//! let left = place::place(&mut state, &pods, effort); // on the remaining nodes, then on new ones
 //! if !left.is_empty() || state.price_since(mark) >= saving { state.undo(mark); }
 //! ```
 //!
@@ -30,7 +30,7 @@ pub(crate) struct State<'s> {
     pub nodes: Vec<Node>,
     /// What is left of each limit and reservation.
     pub quotas: Vec<i64>,
-    /// Seating leaves the nodes before this one alone.
+    /// Placing leaves the nodes before this one alone.
     pub first_usable: usize,
     /// By group and domain, for groups that count by more than a node.
     tallies: Vec<Vec<Tally>>,
@@ -38,7 +38,7 @@ pub(crate) struct State<'s> {
     totals: Vec<u32>,
     /// By topology and domain: how many open nodes it has.
     populations: Vec<Vec<u32>>,
-    /// By topology: how many seats rely on its gaining no domain.
+    /// By topology: how many places rely on its gaining no domain.
     frozen: Vec<u32>,
     log: Vec<Change>,
 }
@@ -51,11 +51,11 @@ pub(crate) struct Node {
     pub open: bool,
     pub load: Load,
     /// Its movable pods.
-    pub seats: Vec<Seat>,
+    pub assignments: Vec<Assignment>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Seat {
+pub(crate) struct Assignment {
     pub pod: usize,
     /// The pod's class, as far as it had to be relaxed.
     pub class: usize,
@@ -77,9 +77,9 @@ pub(crate) enum Change {
     /// A new node, and the purchase that it does not have at present.
     Exchange(usize, Purchase),
     Close(usize),
-    Seat(usize, Seat),
-    Unseat(usize, Seat),
-    /// A pod of this class is counted in the domains of a place where it has no seat, or with -1 no longer.
+    Assignment(usize, Assignment),
+    Unassign(usize, Assignment),
+    /// A pod of this class is counted in the domains of a place where it has no place, or with -1 no longer.
     Pledge(usize, Place, i32),
     Freeze(usize),
 }
@@ -94,7 +94,8 @@ pub(crate) enum Place {
 impl<'s> State<'s> {
     /// Every bound pod on its host, and every host open, even those that are leaving.
     pub fn new(snapshot: &'s Snapshot<'s>) -> Self {
-        let empty = Node { purchase: None, open: true, load: Load::new(snapshot.dimensions.zero()), seats: Vec::new() };
+        let empty =
+            Node { purchase: None, open: true, load: Load::new(snapshot.dimensions.zero()), assignments: Vec::new() };
         let domains = |topology: Option<usize>| topology.map_or(0, |it| snapshot.topologies[it].domains);
         let mut state = Self {
             snapshot,
@@ -116,7 +117,10 @@ impl<'s> State<'s> {
         }
         for (pod, movable) in snapshot.pods.iter().enumerate() {
             if let Some(host) = movable.host {
-                state.apply(&mut Change::Seat(host, Seat { pod, class: snapshot.bare(movable.class), bound: true }), 1);
+                state.apply(
+                    &mut Change::Assignment(host, Assignment { pod, class: snapshot.bare(movable.class), bound: true }),
+                    1,
+                );
             }
         }
         state
@@ -148,23 +152,23 @@ impl<'s> State<'s> {
         self.bought(mark.nodes).map(|(_, purchase)| purchase.price).sum()
     }
 
-    /// The class of each seat given since `mark`, with 1, and of each taken back, with -1.
-    pub fn seated_since(&self, mark: Mark) -> impl Iterator<Item = (usize, isize)> {
+    /// The class of each place given since `mark`, with 1, and of each taken back, with -1.
+    pub fn assigned_since(&self, mark: Mark) -> impl Iterator<Item = (usize, isize)> {
         self.log[mark.changes..].iter().filter_map(|change| match change {
-            Change::Seat(_, seat) => Some((seat.class, 1)),
-            Change::Unseat(_, seat) => Some((seat.class, -1)),
+            Change::Assignment(_, assignment) => Some((assignment.class, 1)),
+            Change::Unassign(_, assignment) => Some((assignment.class, -1)),
             _ => None,
         })
     }
 
     /// Takes a node away and returns its movable pods. The others keep counting in their domains.
     pub fn vacate(&mut self, node: usize) -> Vec<usize> {
-        let seats = self.nodes[node].seats.clone();
-        seats.iter().rev().for_each(|seat| self.record(Change::Unseat(node, *seat)));
+        let assignments = self.nodes[node].assignments.clone();
+        assignments.iter().rev().for_each(|assignment| self.record(Change::Unassign(node, *assignment)));
         if self.nodes[node].open {
             self.record(Change::Close(node));
         }
-        seats.iter().map(|seat| seat.pod).collect()
+        assignments.iter().map(|assignment| assignment.pod).collect()
     }
 
     pub fn buy(&mut self, purchase: Purchase) -> usize {
@@ -180,11 +184,11 @@ impl<'s> State<'s> {
     }
 
     /// Checks nothing.
-    pub fn seat(&mut self, node: usize, pod: usize, class: usize) {
-        self.record(Change::Seat(node, Seat { pod, class, bound: false }));
+    pub fn assign(&mut self, node: usize, pod: usize, class: usize) {
+        self.record(Change::Assignment(node, Assignment { pod, class, bound: false }));
     }
 
-    /// Counts `by` pods of a class in a place's domains, ahead of their seats.
+    /// Counts `by` pods of a class in a place's domains, ahead of their places.
     pub fn pledge(&mut self, class: usize, place: Place, by: i32) {
         if !self.snapshot.classes[class].wide.is_empty() {
             self.record(Change::Pledge(class, place, by));
@@ -247,7 +251,7 @@ impl<'s> State<'s> {
         match change {
             Change::Buy(purchase) if sign > 0 => {
                 let load = Load::new(self.snapshot.dimensions.zero());
-                self.nodes.push(Node { purchase: Some(purchase.clone()), open: true, load, seats: Vec::new() });
+                self.nodes.push(Node { purchase: Some(purchase.clone()), open: true, load, assignments: Vec::new() });
                 self.count_node(self.nodes.len() - 1, 1);
             }
             Change::Buy(_) => {
@@ -265,21 +269,21 @@ impl<'s> State<'s> {
                 self.nodes[*node].open = sign < 0;
                 self.count_node(*node, -sign);
             }
-            Change::Seat(node, seat) => self.move_seat(*node, *seat, sign),
-            Change::Unseat(node, seat) => self.move_seat(*node, *seat, -sign),
+            Change::Assignment(node, assignment) => self.reassign(*node, *assignment, sign),
+            Change::Unassign(node, assignment) => self.reassign(*node, *assignment, -sign),
             Change::Pledge(class, place, by) => self.count_wide(*class, *place, false, *by * sign),
             Change::Freeze(topology) => self.frozen[*topology] = self.frozen[*topology].saturating_add_signed(sign),
         }
     }
 
-    /// Seats come and go at the end of a node's list only.
-    fn move_seat(&mut self, node: usize, seat: Seat, by: i32) {
+    /// Places come and go at the end of a node's list only.
+    fn reassign(&mut self, node: usize, assignment: Assignment, by: i32) {
         if by > 0 {
-            self.nodes[node].seats.push(seat);
+            self.nodes[node].assignments.push(assignment);
         } else {
-            self.nodes[node].seats.pop();
+            self.nodes[node].assignments.pop();
         }
-        self.count_pod(node, seat.class, seat.bound, by);
+        self.count_pod(node, assignment.class, assignment.bound, by);
     }
 
     fn count_node(&mut self, node: usize, by: i32) {

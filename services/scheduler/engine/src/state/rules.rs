@@ -5,10 +5,10 @@ use crate::snapshot::Class;
 use crate::snapshot::groups::{Domain, Members, Role, Rule, Topology};
 use crate::snapshot::market::{KindCache, PREMIUM};
 
-/// How much a seat may take for granted. Each step is tried only for pods that the one before left out.
+/// How much a place may take for granted. Each step is tried only for pods that the one before left out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rigor {
-    /// The seat holds whichever pod is bound last, and whichever nodes join.
+    /// The place holds whichever pod is bound last, and whichever nodes join.
     AnyOrder,
     /// Spread counts only domains that have a node, and pods with a spread constraint are bound first.
     KnownDomains,

@@ -70,9 +70,9 @@ pub(super) fn regrouped(input: Input, plan: &Plan) -> Cluster {
 }
 
 fn between_nodes(cluster: &Cluster, world: &[Machine]) -> Vec<Violation> {
-    let seats = world.iter().flat_map(|node| node.planned.iter().map(move |pod| (*pod, node)));
-    let faults =
-        seats.filter_map(|(pod, node)| Some((pod, fits_among(cluster, pod, node, world, Turn::AfterSiblings).err()?)));
+    let assignments = world.iter().flat_map(|node| node.planned.iter().map(move |pod| (*pod, node)));
+    let faults = assignments
+        .filter_map(|(pod, node)| Some((pod, fits_among(cluster, pod, node, world, Turn::AfterSiblings).err()?)));
     let lonely = lonely(cluster, world).into_iter().map(|pod| (pod, "its affinity is not met".to_owned()));
     faults.chain(lonely).map(|(pod, fault)| Violation { subject: pod.key.to_string(), fault }).collect()
 }
@@ -96,7 +96,7 @@ impl<'a> Checker<'a> {
         self.cluster.claims.values().find(|claim| owns(&claim.status)).map(|claim| &**claim)
     }
 
-    fn needs_seat(&self, pod: &Pod) -> bool {
+    fn needs_node(&self, pod: &Pod) -> bool {
         let Some(node) = pod.node_name.as_ref().and_then(|name| self.cluster.nodes.get(name)) else {
             return pod.is_pending();
         };
@@ -120,7 +120,7 @@ impl<'a> Checker<'a> {
             self.report(&pod.key, (!self.cluster.pods.contains_key(&pod.key)).then_some("it does not exist"));
         }
         for pod in self.cluster.pods.values() {
-            let (times, due) = (mentions.get(&pod.key).copied().unwrap_or(0), usize::from(self.needs_seat(pod)));
+            let (times, due) = (mentions.get(&pod.key).copied().unwrap_or(0), usize::from(self.needs_node(pod)));
             self.report(&pod.key, (times != due).then(|| format!("it is in the plan {times} times, not {due}")));
         }
     }
@@ -244,7 +244,7 @@ impl<'a> Checker<'a> {
             allocatable: node.allocatable.clone(),
             attach_limits: self.cluster.csi_nodes.get(&node.name).map(|it| it.limits.clone()).unwrap_or_default(),
             leaving: node.deleted.is_some() || claim.is_some_and(NodeClaim::is_leaving),
-            bound: bound.filter(|pod| !pod.terminal && !self.needs_seat(pod)).map(|pod| &**pod).collect(),
+            bound: bound.filter(|pod| !pod.terminal && !self.needs_node(pod)).map(|pod| &**pod).collect(),
             ..Machine::default()
         };
         machine

@@ -22,7 +22,7 @@ pub fn check_moves(input: Input, plan: &Plan) -> Vec<Violation> {
         let due = usize::from(claim.is_initialized() && !claim.is_leaving() && claim.pool().is_some());
         report(&claim.name, mentions.filter(|it| **it == claim.name).count() != due, "it is not removed or kept once");
     }
-    plan.kept.iter().for_each(|kept| report(&kept.claim, kept.message.is_empty(), "it stays for no reason"));
+    plan.kept.iter().for_each(|kept| report(&kept.claim, kept.cause.code == Code::Other, "it stays for no reason"));
 
     let mut used = BTreeMap::<_, (usize, usize)>::new();
     for step in &plan.moves {
@@ -60,7 +60,7 @@ pub fn check_moves(input: Input, plan: &Plan) -> Vec<Violation> {
         let may_lose = step.reason == Reason::Underutilized && dearest >= price;
         report(&step.removals[0].claim, may_lose, "its consolidation may not save");
     }
-    found.extend(plan.moves.chunks(1).chain([&plan.moves[..]]).flat_map(|moves| check_seats(input, moves)));
+    found.extend(plan.moves.chunks(1).chain([&plan.moves[..]]).flat_map(|moves| check_assignments(input, moves)));
     found.into_iter().collect()
 }
 
@@ -82,7 +82,7 @@ fn dearest(input: Input, launch: &Launch) -> f64 {
 }
 
 /// Once their nodes are leaving, moves are a provisioning plan for those nodes' pods and no others.
-fn check_seats(input: Input, moves: &[Move]) -> Vec<Violation> {
+fn check_assignments(input: Input, moves: &[Move]) -> Vec<Violation> {
     let mut cluster = input.cluster.clone();
     let leaving = cluster.claims.values().filter(|claim| claim.is_leaving());
     let leaving: BTreeSet<Key> = leaving.map(|claim| claim.status.node_name.as_str().into()).collect();

@@ -54,8 +54,8 @@ fn each_pod_is_given_the_gap_that_fits_it_and_an_undone_move_is_not_repeated() {
     add(&mut scenario, "two", "L", &[pinned(6)]);
     add(&mut scenario, "three", "L", &[app("web", 2), app("db", 4)]);
     let plan = solve(&scenario);
-    let seats = plan.moves[0].placements.iter().map(|it| (it.node.as_deref().unwrap(), &*it.pods[0].key));
-    assert_eq!(Vec::from_iter(seats), [("one", "default/three-1"), ("two", "default/three-0")]);
+    let assignments = plan.moves[0].placements.iter().map(|it| (it.node.as_deref().unwrap(), &*it.pods[0].key));
+    assert_eq!(Vec::from_iter(assignments), [("one", "default/three-1"), ("two", "default/three-0")]);
 
     let marks = labels([(keys::UNDID_MOVE, "true"), (keys::PLANNED_PODS, "default/three-1")]);
     edit(&mut scenario.cluster.claims, "three", |claim| claim.annotations = marks);

@@ -40,11 +40,21 @@ fn nothing_goes_while_a_buffer_has_no_size_and_its_room_then_moves_like_pods() {
     scenario.cluster.insert(Object::Buffer(buffer.clone().into()));
     assert_eq!(scenario.disrupt().moves, []);
 
-    let room = Headroom { seats: vec!["large".into()], ..buffer.headroom(app("web", 1), 0).unwrap() };
+    let room = Headroom { hosts: vec!["large".into()], ..buffer.headroom(app("web", 1), 0).unwrap() };
     scenario.cluster.insert(Object::Headroom(room.into()));
     let plan = scenario.disrupt();
     assert_eq!((removed(&plan), bought(&plan)), (vec!["large"], vec!["S"]));
     assert_eq!((plan.moves[0].launches[0].slots.len(), plan.moves[0].removals[0].pods.len()), (1, 0));
+}
+
+#[test]
+fn a_static_pool_gives_up_a_bare_pod_before_one_that_would_stop_the_drain() {
+    let mut scenario = standard();
+    edit(&mut scenario.cluster.pools, "default", |pool| pool.replicas = Some(1));
+    ["a", "b"].into_iter().for_each(|name| add(&mut scenario, name, "L", &[]));
+    scenario.add_pod(bound_pod("held", "a", PodShape { do_not_disrupt: DoNotDisrupt::Always, ..app("held", 1) }));
+    scenario.add_pod(bound_pod("bare", "b", PodShape { owner: None, ..app("bare", 1) }));
+    assert!(scenario.provision().surplus.iter().map(|it| &*it.claim).eq(["b"]));
 }
 
 #[test]
@@ -60,5 +70,5 @@ fn a_static_pool_is_never_consolidated_and_drifts_within_its_limit() {
     ["a", "b", "c"].into_iter().for_each(|name| set_condition(&mut scenario, name, conditions::DRIFTED));
     let plan = scenario.disrupt();
     assert_eq!((removed(&plan).len(), bought(&plan)), (2, vec!["S", "S"]));
-    assert!(plan.kept[0].message.contains("limit of 5 nodes"), "{plan:#?}");
+    assert!(plan.kept[0].cause.message.contains("limit of 5 nodes"), "{plan:#?}");
 }

@@ -100,5 +100,5 @@ fn bought(plan: &Plan) -> Vec<&str> {
 #[track_caller]
 fn assert_kept(plan: &Plan, claim: &str, wanted: Option<Reason>, words: &str) {
     let kept = plan.kept.iter().find(|kept| &*kept.claim == claim);
-    assert!(kept.is_some_and(|it| it.wanted == wanted && it.message.contains(words)), "{words:?} in {plan:#?}");
+    assert!(kept.is_some_and(|it| it.wanted == wanted && it.cause.message.contains(words)), "{words:?} in {plan:#?}");
 }

@@ -144,11 +144,12 @@ fn a_reservation_is_used_first_and_never_overdrawn() {
 }
 
 #[test]
-fn a_closure_diverts_launches_and_is_quoted() {
+fn an_unavailable_offering_diverts_launches_and_is_quoted() {
     let mut scenario = standard();
     let (until, scope) = (Timestamp::from_second(180).unwrap(), vec![one_of(keys::INSTANCE_TYPE, &["S", "L"])]);
-    let closure = Closure { key: "c".into(), node_class: node_class(), scope, until, message: "sold out".into() };
-    scenario.cluster.insert(Object::Closure(closure.into()));
+    let unavailable =
+        UnavailableOffering { key: "c".into(), node_class: node_class(), scope, until, message: "sold out".into() };
+    scenario.cluster.insert(Object::UnavailableOffering(unavailable.into()));
     scenario.add_pods("web", 1, shape("web", 1000, 64));
     scenario.add_pods("big", 1, shape("big", 6000, 64));
     let plan = solve(&scenario);

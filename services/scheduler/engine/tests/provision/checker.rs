@@ -58,6 +58,6 @@ fn finds_pods_that_are_dropped_or_given_up_on_and_limits_overshot() {
     assert_finds("limits", large.clone(), |plan| plan.launches.push(plan.launches[0].clone()));
     assert_finds("called unschedulable", large, |plan| {
         let pods = plan.launches.pop().unwrap().pods;
-        plan.unschedulable.push(Unschedulable { pods, reason: String::new() });
+        plan.unschedulable.push(Unschedulable { causes: vec![], pods, reason: String::new() });
     });
 }

@@ -5,7 +5,7 @@ mod checker;
 mod in_flight;
 mod price;
 mod random;
-mod refusals;
+mod rejections;
 mod topology;
 mod volumes;
 

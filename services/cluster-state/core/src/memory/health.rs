@@ -1,0 +1,152 @@
+//! Pools whose machines keep failing back off, and are then probed with one claim.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tenon_model::{Backoff, Cause, Key, Kind, NodePool, Object, cause, duration};
+
+use super::unwritten::Unwritten;
+use crate::effect::Task;
+use crate::state::State;
+use crate::step::{Outcome, Step};
+use crate::text::{MAX_QUOTE, shorten};
+
+const FIRST_BACKOFF: Duration = Duration::from_secs(30);
+const MAX_BACKOFF: Duration = Duration::from_secs(600);
+const OUTCOMES_KEPT: usize = 4;
+
+/// A condition's reason and message.
+type Failure = (String, String);
+
+#[derive(Default)]
+pub struct Health(pub BTreeMap<Key, PoolHealth>);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolHealth {
+    /// The generations of the pool and its node class. An edit of either wipes the slate.
+    generations: (i64, i64),
+    /// Of the last machines: `None` for one that joined.
+    outcomes: VecDeque<Option<Failure>>,
+    /// Backoffs since the last machine that worked.
+    strikes: u32,
+    /// The cloud has refused for quota, and has sold nothing since.
+    over_quota: bool,
+    /// The one claim that a doubtful pool may have under way.
+    probe: Option<Key>,
+}
+
+impl PoolHealth {
+    pub fn is_doubtful(&self) -> bool {
+        self.strikes > 0 || self.over_quota
+    }
+
+    fn note(&mut self, outcome: Option<Failure>) {
+        self.outcomes.push_back(outcome);
+        if self.outcomes.len() > OUTCOMES_KEPT {
+            self.outcomes.pop_front();
+        }
+    }
+}
+
+impl Health {
+    fn of(&mut self, state: &State, pool: &NodePool) -> &mut PoolHealth {
+        let class = state.cluster.node_classes.get(&pool.spec.node_class.key());
+        let health = self.0.entry(pool.name.clone()).or_default();
+        // A new leader has no node classes until their provider has answered.
+        let generations = (pool.generation, class.map_or(health.generations.1, |class| class.generation));
+        if health.generations != generations {
+            *health = PoolHealth { generations, ..PoolHealth::default() };
+        }
+        health
+    }
+
+    /// `NodeRegistrationHealthy`: unknown, true, or false for a reason. Also lifts a backoff that no longer applies.
+    pub fn verdict(&mut self, cx: &mut Step, pool: &NodePool) -> Option<Result<(), Failure>> {
+        let health = self.of(cx.state, pool);
+        if health.strikes == 0 {
+            cx.forget(Kind::Backoff, &pool.name);
+        }
+        let mut failures = health.outcomes.iter().rev().flatten();
+        match (failures.next(), failures.next().is_some() || health.strikes > 0) {
+            (Some(last), true) => Some(Err(last.clone())),
+            _ => health.outcomes.contains(&None).then_some(Ok(())),
+        }
+    }
+
+    /// A pool in doubt launches one claim at a time, so that a lasting fault makes no stream of claims. A move needs all
+    /// its replacements, so those that come `with` the first count as one.
+    pub fn admit(
+        &mut self,
+        state: &State,
+        unwritten: &Unwritten,
+        pool: &NodePool,
+        claim: &Key,
+        with: &[Key],
+    ) -> Result<(), Cause> {
+        if is_backing_off(state, pool) {
+            return Err(cause!(PoolBackingOff, "the pool is backing off", pool = pool.name));
+        }
+        let health = self.of(state, pool);
+        if health.probe.as_ref().is_some_and(|probe| with.contains(probe)) {
+            return Ok(());
+        }
+        let is_under_way = |name: &Key| state.claim(name).map_or(unwritten.contains(name), |it| it.deleted.is_none());
+        if health.is_doubtful() && health.probe.as_ref().is_some_and(is_under_way) {
+            return Err(cause!(PoolBackingOff, "the pool is trying one machine first", pool = pool.name));
+        }
+        if health.is_doubtful() {
+            health.probe = Some(claim.clone());
+        }
+        Ok(())
+    }
+
+    pub fn note(&mut self, cx: &mut Step, pool: &Key, claim: &Key, outcome: Outcome) {
+        let Some(pool) = cx.state.cluster.pools.get(pool) else { return };
+        let health = self.of(cx.state, pool);
+        let is_probe = health.probe.as_ref() == Some(claim);
+        cx.wake(Task::NodePool(pool.name.clone()));
+        let (reason, message, at_once) = match outcome {
+            // While a probe boots, other pods should use other pools.
+            Outcome::Claimed if is_probe && health.strikes > 0 => {
+                let wait = cx.settings.registration_timeout.saturating_add(cx.settings.initialization_timeout);
+                let message = format!("its last machines failed, and nodeclaim/{claim} is trying again");
+                return back_off(cx, pool, wait.min(MAX_BACKOFF), message);
+            }
+            Outcome::Launched if is_probe => {
+                health.over_quota = false;
+                return drop(health.probe.take_if(|_| health.strikes == 0));
+            }
+            Outcome::Claimed | Outcome::Launched => return,
+            Outcome::OverQuota => return health.over_quota = true,
+            Outcome::Initialized => {
+                health.note(None);
+                health.strikes = 0;
+                return drop(health.probe.take_if(|_| is_probe));
+            }
+            Outcome::LaunchFailed(message) => ("LaunchFailed", shorten(&message, MAX_QUOTE), true),
+            // One alone may be bad luck.
+            Outcome::BootFailed(message) => ("RegistrationFailed", shorten(&message, MAX_QUOTE), false),
+        };
+        let repeated = health.outcomes.back().is_some_and(Option::is_some);
+        health.note(Some((reason.to_owned(), message.clone())));
+        cx.warning(pool, reason, &message);
+        // The claims of one batch fail together, and count as one strike.
+        if (at_once || repeated) && (health.probe.take().is_some() || !is_backing_off(cx.state, pool)) {
+            health.strikes += 1;
+            back_off(cx, pool, MAX_BACKOFF.min(FIRST_BACKOFF * (1 << (health.strikes - 1).min(8))), message);
+        }
+    }
+}
+
+fn is_backing_off(state: &State, pool: &NodePool) -> bool {
+    state.cluster.backoffs.get(&pool.name).is_some_and(|backoff| state.now < backoff.until)
+}
+
+fn back_off(cx: &mut Step, pool: &NodePool, wait: Duration, message: String) {
+    tracing::warn!(pool = %pool.name, seconds = wait.as_secs(), message, "a pool backs off");
+    cx.remember(Object::Backoff(
+        Backoff { pool: pool.name.clone(), until: duration::after(cx.now, wait), message }.into(),
+    ));
+}

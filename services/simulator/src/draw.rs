@@ -1,0 +1,130 @@
+//! A scenario from a seed.
+
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use tenon_engine::testing::{instance_type, one_of, pool};
+use tenon_model::{Budget, BudgetSize, CPU, NodePool, keys};
+
+use crate::scenario::{Fault, Happening, Scenario, Workload, WorkloadKind};
+
+const CALM: u64 = 600;
+
+fn pick<T: Copy>(random: &mut StdRng, choices: &[T]) -> T {
+    *choices.choose(random).expect("there are choices")
+}
+
+pub fn scenario(seed: u64) -> Scenario {
+    let random = &mut StdRng::seed_from_u64(seed);
+    let pools: Vec<_> = (0..random.random_range(1..=2)).map(|index| draw_pool(random, index)).collect();
+    let workloads = (0..random.random_range(1..=5)).map(|index| draw_workload(random, index, &pools)).collect();
+    let mut scenario = Scenario {
+        instance_types: vec![
+            instance_type("S", 2, 8, 0.1),
+            instance_type("M", 4, 16, 0.19),
+            instance_type("L", 8, 32, 0.37),
+        ],
+        pools,
+        workloads,
+        daemon: pick(random, &[0, 0, 100]),
+        static_pod: pick(random, &[0, 0, 0, 300]),
+        batches: random.random_bool(0.4),
+        schedulers: random.random_range(1..=2),
+        longest_boot: pick(random, &[3, 20, 60]),
+        script: vec![],
+        calm: CALM,
+    };
+    // Faults matter most while something is going on, so each edit brings a few with it.
+    for _ in 0..random.random_range(2..=8) {
+        let time = random.random_range(20..CALM - 60);
+        scenario.script.push((time, draw_edit(random, &scenario)));
+        for _ in 0..random.random_range(0..=3) {
+            scenario.script.push((time - 5 + random.random_range(0..40), draw_fault(random, &scenario)));
+        }
+    }
+    // With more, the orphan brake would rightly wait for a person.
+    let mut strays = 0..1;
+    scenario.script.retain(|(_, it)| *it != Happening::StrayMachine || strays.next().is_some());
+    scenario.script.push((random.random_range(0..3), draw_fault(random, &scenario)));
+    scenario
+}
+
+fn draw_pool(random: &mut StdRng, index: usize) -> NodePool {
+    let mut pool = pool(&format!("p{index}"));
+    pool.consolidate_after = Some(Duration::from_secs(pick(random, &[0, 10, 30])));
+    let size = pick(random, &[BudgetSize::Percent(100), BudgetSize::Percent(34), BudgetSize::Nodes(1)]);
+    pool.budgets.push(Budget { size, reasons: vec![], window: None });
+    if random.random_bool(0.3) {
+        pool.limits.set(CPU, pick(random, &[8000, 12_000, 20_000]));
+    }
+    if random.random_bool(0.4) {
+        pool.spec.requirements.push(one_of(keys::INSTANCE_TYPE, pick(random, &[&["L"][..], &["S", "M"]])));
+    }
+    pool.spec.expire_after = random.random_bool(0.15).then(|| Duration::from_secs(random.random_range(200..500)));
+    pool.spec.termination_grace_period = random.random_bool(0.1).then_some(Duration::from_secs(120));
+    pool
+}
+
+fn draw_workload(random: &mut StdRng, index: usize, pools: &[NodePool]) -> Workload {
+    let kind = match random.random_range(0..10) {
+        0 => WorkloadKind::Bare,
+        1 => WorkloadKind::Job(random.random_range(60..CALM)),
+        2..=4 => WorkloadKind::StatefulSet,
+        _ => WorkloadKind::Deployment,
+    };
+    let replicas = pick(random, &[1, 1, 2, 2, 3, 5]);
+    let (max_surge, max_unavailable) = pick(random, &[(1, 0), (1, 0), (1, 1), (2, 1), (0, 1)]);
+    let serves = matches!(kind, WorkloadKind::Deployment | WorkloadKind::StatefulSet);
+    Workload {
+        name: format!("w{index}"),
+        kind,
+        replicas,
+        millicores: pick(random, &[250, 500, 900, 1800, 3000]),
+        pool: pools.choose(random).filter(|_| random.random_bool(0.6)).map(|pool| pool.name.to_string()),
+        max_surge,
+        max_unavailable,
+        min_available: (serves && random.random_bool(0.35)).then(|| random.random_range(1..=replicas)),
+        one_per_node: random.random_bool(0.15),
+        spreads_over_zones: random.random_bool(0.15),
+        tolerates_all: random.random_bool(0.04),
+        do_not_disrupt: random.random_bool(0.05),
+        start: pick(random, &[0, 2, 15]),
+        stop: pick(random, &[0, 2, 25]),
+    }
+}
+
+fn draw_edit(random: &mut StdRng, scenario: &Scenario) -> Happening {
+    let (pool, workload) =
+        (random.random_range(0..scenario.pools.len()), random.random_range(0..scenario.workloads.len()));
+    match random.random_range(0..16) {
+        0..=4 => Happening::Scale(workload, random.random_range(0..=6)),
+        5..=8 => Happening::EditPool(pool, random.random_range(0..3)),
+        9..=10 => Happening::LoosenPool(pool),
+        11 => Happening::NewImage,
+        12 => Happening::DeleteClaim,
+        13 => Happening::Interrupt,
+        14 => Happening::LoseMachine,
+        _ => Happening::StrayMachine,
+    }
+}
+
+fn draw_fault(random: &mut StdRng, scenario: &Scenario) -> Happening {
+    use Fault::*;
+    let (lasts, workload) = (pick(random, &[10, 60, 240]), random.random_range(0..scenario.workloads.len()));
+    let of_tenon =
+        [StaleWatch, MissedEvents, BrokenWatch, FailedCalls, LostReplies, SlowCalls, DyingSchedulers, UnwritableNode];
+    let sold_out = SoldOut(Some(random.random_range(0..scenario.instance_types.len())));
+    let of_others =
+        [sold_out, SoldOut(None), MachinesNeverJoin, UndeclaredTaint, RefusedPods(workload), UnreadyPods(workload)];
+    match random.random_range(0..20) {
+        0..=3 => Happening::Crash(random.random_range(1..15)),
+        4 => Happening::Restart,
+        5..=6 => Happening::Pause(random.random_range(20..90)),
+        7 => Happening::Cordon(lasts),
+        8 => Happening::CrashPod,
+        9..=14 => Happening::Fault(pick(random, &of_tenon), lasts),
+        _ => Happening::Fault(pick(random, &of_others), lasts),
+    }
+}
