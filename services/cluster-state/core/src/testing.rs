@@ -20,13 +20,15 @@ use crate::step::{Attempt, Notes, Result, Signal, Step, Stop};
 /// The pool `p`, its provider, and the nodes `a` and `b` of four cores each.
 pub struct Bench {
     pub state: State,
+    pub settings: Settings,
 }
 
 impl Bench {
     pub fn new() -> Self {
         let class = Object::NodeClass(NodeClass { reference: node_class(), ..NodeClass::default() }.into());
         let cluster = [class, Object::NodePool(pool("p").into())].into_iter().collect();
-        let mut bench = Self { state: State::of(cluster, Timestamp::constant(100_000, 0)) };
+        let mut bench =
+            Self { state: State::of(cluster, Timestamp::constant(100_000, 0)), settings: Settings::default() };
         let provider = Provider { kinds: vec![ClassKind::of(&node_class())], ..Provider::default() };
         bench.state.providers.insert(ProviderId(0), provider);
         ["a", "b"].into_iter().for_each(|name| bench.add_node(name));
@@ -81,7 +83,7 @@ impl Bench {
     /// One step that makes no call.
     pub fn step<T>(&mut self, step: impl FnOnce(&mut Step) -> T) -> T {
         let mut attempt = Attempt::new(self.state.now, false, 0);
-        let outcome = step_once(&mut self.state, &mut attempt, step);
+        let outcome = step_once(&mut self.state, &self.settings, &mut attempt, step);
         assert!(attempt.calls.is_empty(), "{:?}", attempt.calls);
         outcome
     }
@@ -96,7 +98,7 @@ impl Bench {
         reply: impl FnMut(&Call) -> Reply,
         step: impl FnMut(&mut Step) -> Result<T>,
     ) -> Vec<Call> {
-        drive(&mut self.state, reply, step)
+        drive(&mut self.state, &self.settings, reply, step)
     }
 }
 
@@ -107,11 +109,12 @@ pub fn names(calls: &[Call]) -> Vec<String> {
 /// Steps through one attempt, and returns its calls.
 pub fn drive<T>(
     state: &mut State,
+    settings: &Settings,
     mut reply: impl FnMut(&Call) -> Reply,
     mut step: impl FnMut(&mut Step) -> Result<T>,
 ) -> Vec<Call> {
     let (mut attempt, mut all) = (Attempt::new(state.now, false, 0), vec![]);
-    while let Err(Stop::Calling) = step_once(state, &mut attempt, &mut step) {
+    while let Err(Stop::Calling) = step_once(state, settings, &mut attempt, &mut step) {
         let calls: Vec<_> = attempt.calls.iter().map(|(call, _)| call.clone()).collect();
         deliver(state, attempt.answer(calls.iter().map(&mut reply).collect()));
         all.extend(calls);
@@ -120,9 +123,9 @@ pub fn drive<T>(
     all
 }
 
-fn step_once<T>(state: &mut State, attempt: &mut Attempt, step: impl FnOnce(&mut Step) -> T) -> T {
-    let (settings, mut random) = (Settings::default(), StdRng::seed_from_u64(0));
-    let mut cx = Step::new(state, &settings, &mut random, attempt);
+fn step_once<T>(state: &mut State, settings: &Settings, attempt: &mut Attempt, step: impl FnOnce(&mut Step) -> T) -> T {
+    let mut random = StdRng::seed_from_u64(0);
+    let mut cx = Step::new(state, settings, &mut random, attempt);
     let (outcome, notes) = (step(&mut cx), cx.notes);
     deliver(state, notes);
     outcome

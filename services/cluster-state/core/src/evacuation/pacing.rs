@@ -21,7 +21,7 @@ const LANDING: Duration = Duration::from_secs(3);
 /// The same, where successors come only once the old pods have stopped. Their room is kept in memory after that.
 const SLOW_LANDING: Duration = Duration::from_millis(500);
 /// How long a turn waits for a taint to be written or lifted.
-const TAINT_PATIENCE: Duration = Duration::from_secs(1);
+const TAINT_PATIENCE: Duration = Duration::from_secs(3);
 const LANDING_PAUSE: Duration = Duration::from_millis(10);
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
 const BLOCKED_POLL: Duration = Duration::from_millis(500);

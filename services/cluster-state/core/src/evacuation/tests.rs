@@ -104,3 +104,19 @@ fn a_released_pod_is_given_back_when_its_time_is_up() {
     bench.wait(600);
     assert!(matches!(&step(&mut bench)[..], [Call::Patch { patch: Patch::GiveBack { .. }, .. }]));
 }
+
+#[test]
+fn a_destination_stays_saved_for_a_pod_that_is_still_stopping() {
+    let (mut bench, mut memory) = leaving([stateful("db-0", "a")]);
+    bench.add_node("c");
+    let plan = "default/db-0=b,default/mq-0=c";
+    bench.edit_claim("a", |claim| drop(claim.annotations.insert(keys::PLANNED_MOVES.into(), plan.into())));
+    assert_eq!(turn(&mut bench, &mut memory), [("db-0".into(), Action::Evict)]);
+    let done = |_: &Call| Ok(().into());
+    bench.answered(done, |cx| depart::step(cx, &"default/db-0".into(), &mut memory, &mut Evictions::default()));
+    bench.add_pod(Pod { deleted: Some(bench.state.now), ..stateful("db-0", "a") });
+    bench.add_pod(stateful("mq-0", "a"));
+    bench.wait(1);
+    assert_eq!(turn(&mut bench, &mut memory), []);
+    assert_eq!(Vec::from_iter(&memory.saved), [&Key::from("b")]);
+}

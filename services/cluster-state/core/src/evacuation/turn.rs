@@ -40,6 +40,9 @@ type Queue<'a> = BTreeMap<Option<Key>, Vec<(Evacuee<'a>, Option<Key>)>>;
 pub fn next(state: &State, memory: &mut Evacuation, with_slow: bool) -> Turn {
     let (mut turn, mut scene) = (Turn { with_slow, ..Turn::default() }, memory.scene(state));
     let queues = survey(state, memory, &mut turn.saved);
+    // A pod that is still stopping needs its destination as much as one that has yet to go.
+    let awaited = memory.successors.iter().filter(|it| it.of_move.is_some()).map(|it| &it.node);
+    turn.saved.extend(awaited.filter(|node| state.claim_on(node).is_some()).cloned());
     let all = || queues.values().flat_map(|queue| queue.values().flatten());
     let waiting: BTreeSet<_> = all().map(|(it, _)| &it.pod.uid).collect();
     memory.hindrances.retain(|uid, _| waiting.contains(uid));

@@ -20,13 +20,20 @@ const CONSISTENT_PERCENT: i128 = 90;
 /// Deletes a claim whose repair is due, or ends the wait of one that is draining. Returns what it found.
 pub fn repair(cx: &mut Step, provider: &Provider, claim: &Arc<NodeClaim>) -> Result<Option<Repair>> {
     let state = cx.state;
+    // The deadline follows the deletion. On a claim that stayed, it would force some later drain.
+    if claim.deleted.is_some() && cx.has_seen("repair", &claim.name) {
+        end_grace(cx, claim)?;
+    }
     let found = cx.settings.node_repair.then(|| state.cluster.repair(claim, &provider.repairs, cx.now));
     let Some(repair) = found.flatten() else { return Ok(None) };
     let is_done = claim.deleted.is_some() && claim.termination_deadline().is_some_and(|it| it <= cx.now);
     match repair.stage {
         RepairStage::Due if !is_done && state.is_live => {
             cx.call(Call::Read(Kind::Node, claim.status.node_name.as_str().into()))?;
-            end_grace(cx, claim)?;
+            if claim.deleted.is_some() {
+                end_grace(cx, claim)?;
+            }
+            cx.is_first("repair", &claim.name);
             delete_claim(cx, claim, "unhealthy", |cx| {
                 cx.report(Report::Repaired { claim: claim.clone(), condition: repair.condition.clone() });
                 cx.warning(claim, "NodeRepair", &format!("Replacing it, because {}", repair.message));

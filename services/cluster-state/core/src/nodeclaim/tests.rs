@@ -170,3 +170,19 @@ fn a_pod_that_has_come_back_to_an_expired_node_holds_it_only_if_it_is_needed() {
     bench.add_pod(bound_pod("other", "b", tolerant));
     assert!(!drain.takes(&bench.state, &back));
 }
+
+#[test]
+fn a_repair_sets_no_deadline_on_a_claim_that_it_has_not_deleted() {
+    let mut bench = Bench::new();
+    bench.settings.node_repair = true;
+    let policy = RepairPolicy { condition: READY.into(), status: Status::False, toleration: Default::default() };
+    bench.state.providers.get_mut(&ProviderId(0)).unwrap().repairs = vec![policy];
+    let since = Timestamp::constant(1, 0);
+    bench.edit_node("a", |node| node.conditions.0.push(Condition { since, ..condition(READY, Status::False) }));
+    assert_eq!(names(&step(&mut bench, done)), ["read Node a", "delete NodeClaim a", "read Node a"]);
+
+    let now = bench.state.now;
+    bench.edit_claim("a", |claim| claim.deleted = Some(now));
+    let deadline = Patch::annotate([(keys::TERMINATION_TIMESTAMP, Some(now.to_string()))]);
+    assert!(matches!(&step(&mut bench, done)[1], Call::Patch { patch, .. } if *patch == deadline));
+}

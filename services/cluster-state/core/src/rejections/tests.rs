@@ -90,6 +90,7 @@ impl Bench {
             (self.state.now, self.state.is_live) = (self.now(), true);
             drive(
                 &mut self.state,
+                &crate::Settings::default(),
                 |_| Ok(().into()),
                 |cx| {
                     self.memory.planned(cx, self.plan.clone().into());
@@ -99,7 +100,7 @@ impl Bench {
             let says_no = |call: &Call| {
                 Ok(if let Call::ReadSchedulerMessage(_) = call { Some("no".to_owned()).into() } else { ().into() })
             };
-            drive(&mut self.state, says_no, |cx| self.memory.step(cx));
+            drive(&mut self.state, &crate::Settings::default(), says_no, |cx| self.memory.step(cx));
         }
         self.state.cluster.rejections.get("n/ReplicaSet/web").cloned()
     }

@@ -76,6 +76,10 @@ impl Attempt {
         self.replies.get(name).is_some_and(|all| all.iter().any(|(_, reply)| reply.is_ok()))
     }
 
+    pub(super) fn has_seen(&self, what: &'static str, key: &Key) -> bool {
+        self.seen.contains(&(what, key.clone()))
+    }
+
     pub(super) fn is_first(&mut self, what: &'static str, key: &Key) -> bool {
         self.seen.insert((what, key.clone()))
     }

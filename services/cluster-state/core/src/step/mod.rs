@@ -95,6 +95,11 @@ impl<'a> Step<'a> {
     pub fn is_first(&mut self, what: &'static str, key: &Key) -> bool {
         self.attempt.is_first(what, key)
     }
+
+    /// Whether [`Step::is_first`] has been asked this in the attempt.
+    pub fn has_seen(&self, what: &'static str, key: &Key) -> bool {
+        self.attempt.has_seen(what, key)
+    }
 }
 
 /// Calls.
