@@ -1,4 +1,4 @@
-//! The Dockerfile's build step and the commands of `docker-compose.yaml`, as plain processes.
+//! The images' programs with the commands of `docker-compose.yaml`, as plain processes.
 
 use std::fs;
 use std::path::Path;
@@ -15,26 +15,36 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpListener;
 use tokio::time::timeout;
 
-/// In the profile and target folder of this test, where nearly everything is compiled already.
+/// The files of a service's image. The programs are of this test's profile, in which nearly all is compiled already.
 fn build(image: &Value, out: &Path) {
     let file = Path::new(image["context"].as_str().unwrap()).join(image["dockerfile"].as_str().unwrap());
-    let dockerfile = fs::read_to_string(file).unwrap().replace("\\\n", " ");
-    let step = dockerfile.lines().find_map(|line| line.strip_prefix("RUN ")).unwrap();
-    let step: Vec<_> = step.split_whitespace().skip_while(|word| word.starts_with("--mount=")).collect();
-
-    let mut shell = Command::new("sh");
-    shell.args(["-c", &step.join(" ")]).current_dir(repository());
+    assert_eq!(file, repository().join("deploy/Dockerfile"));
+    let name = image["args"]["PROGRAM"].as_str().unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
     // Cargo sets these for a test. Build scripts watch them, and would have everything compiled again.
     let of_this_package = ["CARGO_PKG_", "CARGO_MANIFEST_", "CARGO_BIN_", "OUT_DIR"];
     for (name, _) in std::env::vars().filter(|(name, _)| of_this_package.iter().any(|start| name.starts_with(start))) {
-        shell.env_remove(name);
+        cargo.env_remove(name);
     }
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
-    shell.env("CARGO_TARGET_DIR", target).env("PROFILE", profile).env("OUT", out);
     // The one feature that tests add to a build. Without it, all that uses tokio would be compiled again.
-    shell.env("CARGO_FLAGS", "--features=tokio/test-util");
-    output(shell.env("PROGRAM", image["args"]["PROGRAM"].as_str().unwrap()));
+    cargo.args([
+        "build",
+        "--locked",
+        "--workspace",
+        "--features=tokio/test-util",
+        "--bin=tenon-package",
+        "--bin",
+        name,
+    ]);
+    output(cargo.args((!cfg!(debug_assertions)).then_some("--release")).current_dir(repository()));
+    let programs = Path::new(env!("CARGO_BIN_EXE_tenon-under-test")).parent().unwrap();
+    output(
+        Command::new(programs.join("tenon-package"))
+            .args(["files", name, "--programs"])
+            .arg(programs)
+            .arg("--out")
+            .arg(out),
+    );
 }
 
 fn words(list: &Value) -> Vec<&str> {
@@ -72,7 +82,7 @@ async fn the_built_programs_play_the_demonstration_with_the_composed_commands() 
         command
     };
     let start = |name: &str| {
-        let entrypoint = home.path().join(name).join("entrypoint");
+        let entrypoint = home.path().join(name).join("usr/local/bin/entrypoint");
         let log = home.path().join(format!("{name}.log"));
         Process::spawn(name, command(name, &entrypoint, &words(&services[name]["command"])), &log).unwrap()
     };
