@@ -40,6 +40,8 @@ enum Command {
     Snapshot(snapshot::Args),
     /// Print v1beta1 pools and node classes as v1
     Convert(convert::Args),
+    /// Once Tenon has stopped, lift the taints, cordons and other marks that it has left
+    CleanUp(tenon_cluster_state::clean_up::Args),
     /// Test a provider against the contract; needs no cluster, and asks before it launches machines
     Conformance(conformance::Args),
     /// Run one service
@@ -68,6 +70,7 @@ pub fn main() -> ExitCode {
         Command::Top(args) => block_on(inspect::top::run(args)),
         Command::Snapshot(args) => block_on(snapshot::run(args)),
         Command::Convert(args) => convert::run(&args),
+        Command::CleanUp(args) => block_on(tenon_cluster_state::clean_up::run(args)),
         Command::Conformance(args) => block_on(conformance::run(args)),
         Command::Serve(service) => serve::run(service),
     };

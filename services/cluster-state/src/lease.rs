@@ -6,9 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::{Api, Client};
 use parking_lot::Mutex;
+use tenon_model::karpenter::{self, Election};
 use tenon_model::timeouts::{LEASE, RENEW_DEADLINE};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -35,6 +36,16 @@ pub struct Term {
     elector: Elector,
     lease: tokio::sync::Mutex<Lease>,
     valid_until: Mutex<Instant>,
+}
+
+/// The Leases of this name or of Karpenter's, in every namespace.
+pub async fn elections(client: &Client, name: &str) -> kube::Result<Vec<Election>> {
+    let mut all = vec![];
+    for name in std::collections::BTreeSet::from([name, karpenter::LEASE_NAME]) {
+        let params = ListParams::default().fields(&format!("metadata.name={name}"));
+        all.extend(Api::<Lease>::all(client.clone()).list(&params).await?.iter().map(tenon_k8s::compact::election));
+    }
+    Ok(all)
 }
 
 impl Elector {

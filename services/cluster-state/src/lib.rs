@@ -10,6 +10,7 @@
 //! puts questions to the schedulers in its place. Kubernetes is the only durable store.
 
 mod args;
+pub mod clean_up;
 mod error;
 mod executor;
 mod grpc;

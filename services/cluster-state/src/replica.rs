@@ -132,6 +132,10 @@ async fn wait(takeover: &Takeover, shadow: &mut Shadow, metrics: &Metrics, role:
                 Ok(_) => {}
                 Err(error) => tracing::warn!(%error, "cannot look for Karpenter's Lease"),
             }
+            let stands_by = cause.borrow().is_some();
+            if stands_by && let Err(error) = takeover.clean_up().await {
+                tracing::warn!(%error, "cannot lift what an earlier leader has left");
+            }
             sleep(POLL).await;
         }
     };

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::ListParams;
-use kube::{Api, Client};
+use kube::Client;
 use parking_lot::Mutex;
-use tenon_core::State;
+use tenon_core::{NextLeader, State, leftovers};
 use tenon_model::karpenter::{self, Election, Holder};
 use tenon_model::{Object, duration};
 use tokio::time::sleep;
 
-use crate::lease::Elector;
+use crate::clean_up;
+use crate::error;
+use crate::lease::{Elector, elections};
 use crate::mirror::{Mirror, Subscription};
 use crate::shadow::Preview;
 use crate::standby::Standby;
@@ -87,6 +87,21 @@ impl Takeover {
         })
     }
 
+    /// For a replica that stands by: lifts the marks of a leader that died before Karpenter came back.
+    pub async fn clean_up(&self) -> error::Result {
+        if !self.mirror.freshness().is_live() || leftovers(&self.mirror.read(), NextLeader::Karpenter).is_empty() {
+            return Ok(());
+        }
+        let leases = elections(&self.client, self.elector.lease_name().1).await;
+        if clean_up::held_by(&leases.map_err(|cause| error::kubernetes("listing Leases", cause))?, Holder::Tenon)
+            .is_some()
+        {
+            return Ok(());
+        }
+        let tell = |object: &str| tracing::info!(object, "lifted what an earlier leader had left");
+        clean_up::lift(&self.client, &self.mirror, NextLeader::Karpenter, tell).await
+    }
+
     /// Resolves if Karpenter is found to act beside this leader.
     pub async fn contested(&self) {
         let _subscription = self.watch_pools();
@@ -113,12 +128,7 @@ impl Takeover {
 
     async fn signs(&self) -> kube::Result<Signs> {
         let (namespace, name) = self.elector.lease_name();
-        let mut leases = vec![];
-        for name in std::collections::BTreeSet::from([name, karpenter::LEASE_NAME]) {
-            let params = ListParams::default().fields(&format!("metadata.name={name}"));
-            leases.extend(Api::<Lease>::all(self.client.clone()).list(&params).await?);
-        }
-        let elections = leases.iter().map(tenon_k8s::compact::election);
+        let elections = elections(&self.client, name).await?.into_iter();
         let (mut own, others): (Vec<_>, Vec<_>) = elections.partition(|it| it.key == format!("{namespace}/{name}"));
         let (state, clash) = (self.mirror.read(), *self.clash.lock());
         let pod = karpenter::controller(&state.cluster).map(|pod| (pod.key.to_string(), pod.running));

@@ -7,14 +7,16 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
+use tokio::time::{Instant, interval_at};
 
 use super::programs::{KUBERNETES_MINOR, on_path};
 use super::releases;
 use crate::process::Process;
+use crate::text::tell;
 
 const CONDA_TOOLS: [&str; 3] = ["micromamba", "mamba", "conda"];
 const CONDA_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
 /// Leaves the programs in `prefix/bin`, replacing whatever was in `prefix`.
 pub(super) async fn install(prefix: &Path) -> anyhow::Result<()> {
@@ -44,11 +46,18 @@ async fn from_conda_forge(tool: &Path, prefix: &Path) -> anyhow::Result<()> {
     command.args(["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES_MINOR}"))).arg("etcd");
     let mut process = Process::spawn("conda", command, &prefix.with_file_name("install.log"))?;
 
-    let spinner = ProgressBar::new_spinner().with_style(ProgressStyle::with_template("  {spinner} {elapsed}")?);
-    spinner.enable_steady_tick(Duration::from_millis(100));
-    let status = tokio::time::timeout(CONDA_TIMEOUT, process.wait()).await;
-    spinner.finish_and_clear();
-    let status = status.with_context(|| format!("{} did not finish within {CONDA_TIMEOUT:?}", tool.display()))?;
+    // In lines of their own, which show in a log or under Compose too.
+    let (began, mut ticks) = (Instant::now(), interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL));
+    let status = loop {
+        tokio::select! {
+            status = process.wait() => break status,
+            _ = ticks.tick() => {}
+        }
+        ensure!(began.elapsed() < CONDA_TIMEOUT, "{} did not finish within {CONDA_TIMEOUT:?}", tool.display());
+        let log = process.log_tail();
+        let step = log.lines().map(str::trim).rfind(|line| line.contains(char::is_alphabetic)).unwrap_or("starting");
+        tell(&format!("  {:>3} s  {step}", began.elapsed().as_secs()));
+    };
     ensure!(status.success(), "{} failed ({status}):\n{}", tool.display(), process.log_tail());
     Ok(())
 }

@@ -175,12 +175,15 @@ impl<'a> NodeEdit<'a> {
     }
 
     pub fn write(&self, cx: &mut Step) -> Result {
+        self.call().map_or(Ok(()), |call| cx.call(call))
+    }
+
+    /// `None` if nothing changes.
+    pub fn call(&self) -> Option<Call> {
         let taints = (self.taints != self.node.taints).then(|| self.taints.clone());
         // Taints can only be written as a whole list, so nobody else may have changed the node meanwhile.
         let guard = if taints.is_some() { Guard::Unchanged } else { Guard::Same };
-        match (NodePatch { taints, ..self.patch.clone() }) {
-            patch if patch == NodePatch::default() => Ok(()),
-            patch => cx.patch(Object::Node(self.node.clone()), guard, Patch::Node(patch)),
-        }
+        let patch = Some(NodePatch { taints, ..self.patch.clone() }).filter(|patch| *patch != NodePatch::default())?;
+        Some(Call::Patch { object: Object::Node(self.node.clone()), guard, patch: Patch::Node(patch) })
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! dispatch                                       which task steps when
-//! admission ─▶ moves ─▶ nodeclaim ─▶ evacuation  the controllers, with nodepool, steering and rejections
+//! admission ─▶ moves ─▶ nodeclaim ─▶ evacuation  the controllers, with nodepool, steering, rejections and leftovers
 //! memory, draft, actions                         what several of them know, and do
 //! step                                           what a controller is given
 //! effect, state                                  what comes out, and what goes in
@@ -18,6 +18,7 @@ mod draft;
 pub mod drift;
 pub mod effect;
 mod evacuation;
+mod leftovers;
 mod memory;
 mod move_record;
 mod moves;
@@ -35,6 +36,7 @@ pub mod text;
 
 pub use admission::{Grant, NotAccepted, Submission, preview};
 pub use dispatch::{Core, Output, recall};
+pub use leftovers::{NextLeader, leftovers};
 pub use move_record::{MoveRecord, metric_label};
 pub use nodepool::size_buffer;
 pub use settings::Settings;

@@ -115,13 +115,13 @@ pub fn step(cx: &mut Step, key: &Key, memory: &mut Evacuation) -> Result<Next> {
             None => drop(memory.setbacks.insert(workload.key(), (Setback::NoSuccessor(cause), cx.now))),
         }
     }
-    give_back(cx, pod).map(|()| Next::WhenWoken)
+    giving_back(state, pod).map_or(Ok(()), |call| cx.call(call)).map(|()| Next::WhenWoken)
 }
 
 /// The ReplicaSet adopts it again, and removes whichever pod it then has too many of: one that is not Ready first.
-pub fn give_back(cx: &mut Step, pod: &Arc<Pod>) -> Result {
-    let Some(replicas) = Workload::of(&pod.shape).map(|workload| cx.state.replicas(workload)) else { return Ok(()) };
-    let Some(template_hash) = replicas.controller.and_then(|set| set.template_hash.clone()) else { return Ok(()) };
+pub fn giving_back(state: &State, pod: &Arc<Pod>) -> Option<Call> {
+    let replicas = state.replicas(Workload::of(&pod.shape)?);
+    let template_hash = replicas.controller?.template_hash.clone()?;
     let patch = Patch::GiveBack { template_hash, deployment: replicas.deployment.map(|it| it.uid.clone()) };
-    cx.patch(Object::Pod(pod.clone()), Guard::Same, patch)
+    Some(Call::Patch { object: Object::Pod(pod.clone()), guard: Guard::Same, patch })
 }
