@@ -1,17 +1,23 @@
-# Any of kwok, aws and azure.
-providers: [kwok]
+# Required, unless there is an external one: aws, azure, or kwok for simulated machines.
+providers: []
 
 # Providers that you deploy yourself, in this namespace. See docs/security.md for what each needs.
 #   - {service: my-provider, group: example.com, resource: mynodeclasses}
 externalProviders: []
 
-# Each image is REGISTRY/tenon-SERVICE:TAG. None is published: build them from deploy/Dockerfile.
+# Each image is REGISTRY/tenon-SERVICE:TAG. A service's own section may have
+#   image: {repository: …, tag: …, digest: sha256:…}
 image:
   registry: localhost
   # Defaults to the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
+
+# For every object and pod.
+commonLabels: {}
+# Defaults to the release's namespace. A parent chart can give Tenon one of its own.
+namespaceOverride: ""
 
 # Elects the leader. It is Karpenter's own, so in Karpenter's namespace a takeover follows within a second.
 lease:
@@ -26,6 +32,9 @@ takeOver: false
 steering: true
 # Start a pod's successor before evicting it. This takes the right to patch pods.
 surge: true
+
+# After an uninstall, a Job lifts whatever taint, cordon or mark Tenon has left.
+cleanUp: true
 
 # Karpenter's. CapacityBuffer and NodeOverlay each need their CRD, and add the rights to it.
 featureGates:
@@ -51,6 +60,13 @@ networkPolicy:
 # Keeps Tenon's requests, and above all its Lease, out of the API server's queue for ordinary workloads.
 flowSchemas: true
 
+monitoring:
+  # These two need the Prometheus Operator's CRDs. `endpoint` takes interval, relabelings and the like.
+  serviceMonitor: {enabled: false, labels: {}, endpoint: {}}
+  alerts: {enabled: false, labels: {}}
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
+
 tracing:
   # An OTLP collector's HTTP port, such as http://10.96.0.9:4318. With dnsPolicy Default, names of cluster Services do not resolve.
   endpoint: ""
@@ -71,6 +87,10 @@ pods:
         nodeSelectorTerms:
           - matchExpressions:
               - {key: karpenter.sh/nodepool, operator: DoesNotExist}
+  # One without a labelSelector gets that of its service.
+  topologySpreadConstraints:
+    - {topologyKey: topology.kubernetes.io/zone, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
+    - {topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway}
   labels: {}
   annotations: {}
   serviceAccountAnnotations: {}
@@ -81,6 +101,8 @@ pods:
   volumes: []
   volumeMounts: []
 
+# Each service's section also takes
+#   serviceAccount: {name: tenon-SERVICE, create: true}
 clusterState:
   replicas: 2
   resources:
@@ -107,6 +129,7 @@ kwok:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 1Gi}
 
+# Each cloud needs env.CLUSTER_NAME.
 aws:
   replicas: 2
   resources:

@@ -4,7 +4,12 @@
 {{- $tls := and .identity (ne $all.tls.mode "plaintext") }}
 {{- $env := deepCopy (default dict .env) }}
 {{- with $all.tracing.endpoint }}{{ $_ := set $env "OTEL_EXPORTER_OTLP_ENDPOINT" . }}{{ end }}
-{{- range $name, $value := .values.env }}{{ $_ := set $env $name $value }}{{ end }}
+{{- range $name, $value := .values.env }}
+{{- $adds := and (eq $name "FEATURE_GATES") (hasKey $env $name) (kindIs "string" $value) }}
+{{- $_ := set $env $name (ternary (printf "%s,%s" (get $env $name) $value) $value $adds) }}
+{{- end }}
+{{- $labels := include "tenon.selector" .name | fromYaml }}
+{{- with .identity }}{{ $_ := set $labels "tenon.dev/identity" . }}{{ end }}
 {{- $mounts := .values.volumeMounts }}
 {{- $volumes := .values.volumes }}
 {{- if $tls }}
@@ -31,42 +36,25 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "tenon.selector" .name | nindent 8 }}
-        {{- with .identity }}
-        tenon.dev/identity: {{ . }}
-        {{- end }}
-        {{- with .values.labels }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        {{- include "tenon.labels" (dict "root" .root "own" $labels "more" .values.labels) | nindent 8 }}
       {{- with .values.annotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: tenon-{{ .name }}
+      serviceAccountName: {{ include "tenon.account" . | toYaml }}
       automountServiceAccountToken: {{ not (empty .token) }}
       enableServiceLinks: true
-      {{- pick .values "affinity" "dnsPolicy" "nodeSelector" "priorityClassName" "tolerations" | toYaml | nindent 6 }}
-      {{- with $all.image.pullSecrets }}
-      imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "tenon.podSettings" . | nindent 6 }}
+      {{- with .values.topologySpreadConstraints }}
       topologySpreadConstraints:
-        {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
-        - topologyKey: {{ . }}
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "tenon.selector" $.name | nindent 14 }}
+        {{- range . }}
+        - {{ merge (deepCopy .) (ternary dict (dict "labelSelector" (dict "matchLabels" (include "tenon.selector" $.name | fromYaml))) (hasKey . "labelSelector")) | toYaml | nindent 10 | trim }}
         {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
+      {{- end }}
       containers:
         - name: {{ .name }}
-          image: {{ printf "%s/tenon-%s:%s" $all.image.registry .name (default .root.Chart.AppVersion $all.image.tag) | quote }}
-          imagePullPolicy: {{ $all.image.pullPolicy }}
+          {{- include "tenon.containerSettings" . | nindent 10 }}
           args:
             - "--metrics-listen=[::]:{{ .metrics }}"
             {{- if .identity }}
@@ -105,12 +93,6 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
-          resources:
-            {{- toYaml .values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           {{- with $mounts }}
           volumeMounts:
             {{- toYaml . | nindent 12 }}
@@ -119,4 +101,27 @@ spec:
       volumes:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+{{- end }}
+
+{{/* What every pod has, and its container: root, name, values. */}}
+{{- define "tenon.podSettings" -}}
+{{ pick .values "affinity" "dnsPolicy" "nodeSelector" "priorityClassName" "tolerations" | toYaml }}
+{{- with .root.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+securityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "tenon.containerSettings" -}}
+image: {{ include "tenon.image" . | quote }}
+imagePullPolicy: {{ .root.Values.image.pullPolicy }}
+resources:
+  {{- toYaml .values.resources | nindent 2 }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
 {{- end }}

@@ -21,7 +21,7 @@ kind: {{ $kind }}Binding
 {{ include "tenon.rightsMetadata" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: tenon-{{ .name }}}
 subjects:
-  - {kind: ServiceAccount, name: tenon-{{ .service }}, namespace: {{ .root.Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "tenon.account" (dict "root" .root "name" .service) | toYaml }}, namespace: {{ (include "tenon.namespace" .root) | quote }}}
 {{- end }}
 {{- end }}
 
@@ -32,10 +32,7 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
   labels:
-    app.kubernetes.io/name: tenon
-    {{- if .writes }}
-    tenon.dev/writes: "true"
-    {{- end }}
+    {{- include "tenon.labels" (dict "root" .root "own" (ternary dict (dict "tenon.dev/writes" "true") (empty .writes))) | nindent 4 }}
 {{- end }}
 
 {{/* What cluster-state may do with one kind of node class: root, name, group, resource. */}}

@@ -1,16 +1,3 @@
-{{- define "tenon.metadata" -}}
-metadata:
-  name: tenon-{{ .name }}
-  namespace: {{ .root.Release.Namespace | quote }}
-  labels:
-    {{- include "tenon.selector" .name | nindent 4 }}
-{{- end }}
-
-{{- define "tenon.selector" -}}
-app.kubernetes.io/name: tenon
-app.kubernetes.io/component: {{ . }}
-{{- end }}
-
 {{/* Kubernetes gives each pod the addresses of its namespace's Services, so none of them needs DNS. */}}
 {{- define "tenon.address" -}}
 $({{ . | upper | replace "-" "_" }}_PORT)
@@ -20,7 +7,7 @@ $({{ . | upper | replace "-" "_" }}_PORT)
 {{- $all := list }}
 {{- range .Values.providers }}{{ $all = append $all (include "tenon.address" (printf "tenon-provider-%s" .)) }}{{ end }}
 {{- range .Values.externalProviders }}{{ $all = append $all (include "tenon.address" .service) }}{{ end }}
-{{- required "name a provider in providers or externalProviders" (join " " $all) }}
+{{- required "name a provider: set providers to [aws] or [azure], to [kwok] for simulated machines, or set externalProviders" (join " " $all) }}
 {{- end }}
 
 {{/*
@@ -39,15 +26,17 @@ Every object of one service but its rights.
 {{- $values := mergeOverwrite (deepCopy $all.pods) (deepCopy .values) }}
 {{- $_ := set . "values" $values }}
 {{- $_ := set . "metrics" (add .port 1000) }}
+{{- if dig "serviceAccount" "create" true $values }}
 ---
 apiVersion: v1
 kind: ServiceAccount
-{{ include "tenon.metadata" . }}
+{{ include "tenon.metadata" (dict "root" .root "name" .name "fullName" (include "tenon.account" .)) }}
   {{- with $values.serviceAccountAnnotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 automountServiceAccountToken: false
+{{- end }}
 {{- if .identity }}
 ---
 apiVersion: v1
@@ -121,13 +110,4 @@ spec:
 {{- $_ := set $service "env" .env }}
 {{- include "tenon.service" $service }}
 {{- include "tenon.nodeClassRights" . }}
-{{- end }}
-
-{{/* Puts the feature gates that are on into a service's variables: root, env. */}}
-{{- define "tenon.setGates" -}}
-{{- $on := list }}
-{{- range $name, $isOn := .root.Values.featureGates }}
-{{- if $isOn }}{{ $on = append $on (printf "%s=true" $name) }}{{ end }}
-{{- end }}
-{{- if $on }}{{ $_ := set .env "FEATURE_GATES" (join "," $on) }}{{ end }}
 {{- end }}

@@ -7,5 +7,5 @@
 
 {{- if eq .Values.tls.mode "selfIssued" }}
 {{- include "tenon.service" (dict "root" . "name" "certificates" "values" .Values.certificates "port" 7410 "token" true) }}
-{{- include "tenon.rights" (dict "root" . "name" "certificates" "service" "certificates" "namespace" .Release.Namespace "rules" (include "tenon.certificates.rights" .)) }}
+{{- include "tenon.rights" (dict "root" . "name" "certificates" "service" "certificates" "namespace" (include "tenon.namespace" $) "rules" (include "tenon.certificates.rights" .)) }}
 {{- end }}

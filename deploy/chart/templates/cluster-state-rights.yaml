@@ -10,15 +10,15 @@
 # To find Karpenter, in whichever namespace it runs.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  resourceNames: {{ list "karpenter-leader-election" .Values.lease.name | uniq | toJson }}
+  resourceNames: {{ list "karpenter-leader-election" .leaseName | uniq | toJson }}
   verbs: [list]
 # What a new machine is told about the cluster.
 - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
 - {apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get]}
-{{- if .Values.featureGates.NodeOverlay }}
+{{- if .NodeOverlay }}
 - {apiGroups: [karpenter.sh], resources: [nodeoverlays], verbs: [get, list, watch]}
 {{- end }}
-{{- if .Values.featureGates.CapacityBuffer }}
+{{- if .CapacityBuffer }}
 - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
@@ -34,23 +34,23 @@
 - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
 # For the end of a node's terminationGracePeriod.
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
-{{- if .Values.featureGates.NodeOverlay }}
+{{- if .NodeOverlay }}
 - {apiGroups: [karpenter.sh], resources: [nodeoverlays/status], verbs: [patch]}
 {{- end }}
-{{- if .Values.featureGates.CapacityBuffer }}
+{{- if .CapacityBuffer }}
 - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [patch]}
 {{- end }}
-{{- if .Values.steering }}
+{{- if .steering }}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- end }}
-{{- if .Values.surge }}
+{{- if .surge }}
 - {apiGroups: [""], resources: [pods], verbs: [patch]}
 {{- end }}
 {{- end }}
 
 {{- define "tenon.clusterState.lease" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote .Values.lease.name }}], verbs: [get, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote .leaseName }}], verbs: [get, update]}
 # What `tenon explain` and `tenon history` read, and what the next leader needs.
 - apiGroups: [""]
   resources: [configmaps]
@@ -64,9 +64,10 @@
   verbs: [get, create, patch]
 {{- end }}
 
-{{- include "tenon.rights" (dict "root" . "name" "cluster-state-read" "service" "cluster-state" "rules" (include "tenon.clusterState.read" .)) }}
-{{- include "tenon.rights" (dict "root" . "name" "cluster-state-write" "service" "cluster-state" "writes" true "rules" (include "tenon.clusterState.write" .)) }}
-{{- include "tenon.rights" (dict "root" . "name" "cluster-state-lease" "service" "cluster-state" "writes" true "namespace" .Values.lease.namespace "rules" (include "tenon.clusterState.lease" .)) }}
+{{- $settings := include "tenon.effective" . | fromJson }}
+{{- include "tenon.rights" (dict "root" . "name" "cluster-state-read" "service" "cluster-state" "rules" (include "tenon.clusterState.read" $settings)) }}
+{{- include "tenon.rights" (dict "root" . "name" "cluster-state-write" "service" "cluster-state" "writes" true "rules" (include "tenon.clusterState.write" $settings)) }}
+{{- include "tenon.rights" (dict "root" . "name" "cluster-state-lease" "service" "cluster-state" "writes" true "namespace" $settings.leaseNamespace "rules" (include "tenon.clusterState.lease" $settings)) }}
 {{- range .Values.externalProviders }}
 {{- include "tenon.nodeClassRights" (dict "root" $ "name" .service "group" .group "resource" .resource) }}
 {{- end }}

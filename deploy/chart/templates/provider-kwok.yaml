@@ -17,8 +17,8 @@
 {{- range list
   (dict "name" "read" "rules" (include "tenon.kwok.read" .))
   (dict "name" "write" "writes" true "rules" (include "tenon.kwok.write" .))
-  (dict "name" "records-read" "namespace" .Release.Namespace "rules" `- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}`)
-  (dict "name" "records-write" "namespace" .Release.Namespace "writes" true "rules" `- {apiGroups: [""], resources: [configmaps], verbs: [create, update, patch, delete]}`)
+  (dict "name" "records-read" "namespace" (include "tenon.namespace" $) "rules" `- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}`)
+  (dict "name" "records-write" "namespace" (include "tenon.namespace" $) "writes" true "rules" `- {apiGroups: [""], resources: [configmaps], verbs: [create, update, patch, delete]}`)
   (dict "name" "heartbeats" "namespace" "kube-node-lease" "writes" true "rules" `- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch]}`)
 }}
 {{- include "tenon.rights" (dict "root" $ "name" (printf "provider-kwok-%s" .name) "service" "provider-kwok" "namespace" .namespace "writes" .writes "rules" .rules) }}

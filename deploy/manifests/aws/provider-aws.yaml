@@ -6,8 +6,8 @@ metadata:
   name: tenon-provider-aws
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-aws
+    app.kubernetes.io/name: tenon
 spec:
   podSelector:
     matchLabels:
@@ -28,8 +28,8 @@ metadata:
   name: tenon-provider-aws
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-aws
+    app.kubernetes.io/name: tenon
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -44,8 +44,8 @@ metadata:
   name: tenon-provider-aws
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-aws
+    app.kubernetes.io/name: tenon
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -94,8 +94,8 @@ metadata:
   name: tenon-provider-aws
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-aws
+    app.kubernetes.io/name: tenon
 spec:
   selector:
     app.kubernetes.io/name: tenon
@@ -111,8 +111,8 @@ metadata:
   name: tenon-provider-aws
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-aws
+    app.kubernetes.io/name: tenon
 spec:
   replicas: 2
   strategy:
@@ -125,8 +125,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: tenon
         app.kubernetes.io/component: provider-aws
+        app.kubernetes.io/name: tenon
         tenon.dev/identity: provider
     spec:
       serviceAccountName: tenon-provider-aws
@@ -146,32 +146,46 @@ spec:
       tolerations:
       - key: CriticalAddonsOnly
         operator: Exists
-      topologySpreadConstraints:
-        - topologyKey: topology.kubernetes.io/zone
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: provider-aws
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: provider-aws
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: provider-aws
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: provider-aws
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: provider-aws
           image: "localhost/tenon-provider-aws:0.1.0"
           imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           args:
             - "--metrics-listen=[::]:8403"
             - "--listen=[::]:7403"
             - --tls-dir=/etc/tenon/tls
+          envFrom:
+            - configMapRef:
+                name: tenon-provider-aws
+                optional: true
           ports:
             - {name: grpc, containerPort: 7403}
             - {name: metrics, containerPort: 8403}
@@ -184,16 +198,6 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
-          resources:
-            limits:
-              memory: 1Gi
-            requests:
-              cpu: 50m
-              memory: 128Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - mountPath: /etc/tenon/tls
               name: tls

@@ -6,8 +6,8 @@ metadata:
   name: tenon-provider-azure
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-azure
+    app.kubernetes.io/name: tenon
 spec:
   podSelector:
     matchLabels:
@@ -28,8 +28,8 @@ metadata:
   name: tenon-provider-azure
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-azure
+    app.kubernetes.io/name: tenon
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -44,8 +44,8 @@ metadata:
   name: tenon-provider-azure
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-azure
+    app.kubernetes.io/name: tenon
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -114,8 +114,8 @@ metadata:
   name: tenon-provider-azure
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-azure
+    app.kubernetes.io/name: tenon
 spec:
   selector:
     app.kubernetes.io/name: tenon
@@ -131,8 +131,8 @@ metadata:
   name: tenon-provider-azure
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-azure
+    app.kubernetes.io/name: tenon
 spec:
   replicas: 2
   strategy:
@@ -145,10 +145,10 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: tenon
         app.kubernetes.io/component: provider-azure
-        tenon.dev/identity: provider
+        app.kubernetes.io/name: tenon
         azure.workload.identity/use: "true"
+        tenon.dev/identity: provider
     spec:
       serviceAccountName: tenon-provider-azure
       automountServiceAccountToken: true
@@ -167,32 +167,46 @@ spec:
       tolerations:
       - key: CriticalAddonsOnly
         operator: Exists
-      topologySpreadConstraints:
-        - topologyKey: topology.kubernetes.io/zone
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: provider-azure
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: provider-azure
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: provider-azure
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: provider-azure
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: provider-azure
           image: "localhost/tenon-provider-azure:0.1.0"
           imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           args:
             - "--metrics-listen=[::]:8404"
             - "--listen=[::]:7404"
             - --tls-dir=/etc/tenon/tls
+          envFrom:
+            - configMapRef:
+                name: tenon-provider-azure
+                optional: true
           ports:
             - {name: grpc, containerPort: 7404}
             - {name: metrics, containerPort: 8404}
@@ -205,16 +219,6 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
-          resources:
-            limits:
-              memory: 1Gi
-            requests:
-              cpu: 50m
-              memory: 128Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - mountPath: /etc/tenon/tls
               name: tls

@@ -6,8 +6,8 @@ metadata:
   name: tenon-certificates
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: certificates
+    app.kubernetes.io/name: tenon
 spec:
   podSelector:
     matchLabels:
@@ -23,8 +23,8 @@ metadata:
   name: tenon-certificates
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: certificates
+    app.kubernetes.io/name: tenon
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -57,8 +57,8 @@ metadata:
   name: tenon-certificates
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: certificates
+    app.kubernetes.io/name: tenon
 spec:
   replicas: 1
   strategy:
@@ -70,8 +70,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: tenon
         app.kubernetes.io/component: certificates
+        app.kubernetes.io/name: tenon
     spec:
       serviceAccountName: tenon-certificates
       automountServiceAccountToken: true
@@ -90,28 +90,38 @@ spec:
       tolerations:
       - key: CriticalAddonsOnly
         operator: Exists
-      topologySpreadConstraints:
-        - topologyKey: topology.kubernetes.io/zone
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: certificates
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: certificates
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: certificates
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: certificates
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: certificates
           image: "localhost/tenon-certificates:0.1.0"
           imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 5m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           args:
             - "--metrics-listen=[::]:8410"
           ports:
@@ -125,13 +135,3 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
-          resources:
-            limits:
-              memory: 128Mi
-            requests:
-              cpu: 5m
-              memory: 32Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}

@@ -6,8 +6,8 @@ metadata:
   name: tenon-cluster-state
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: cluster-state
+    app.kubernetes.io/name: tenon
 spec:
   podSelector:
     matchLabels:
@@ -28,8 +28,8 @@ metadata:
   name: tenon-cluster-state
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: cluster-state
+    app.kubernetes.io/name: tenon
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -44,8 +44,8 @@ metadata:
   name: tenon-cluster-state
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: cluster-state
+    app.kubernetes.io/name: tenon
 automountServiceAccountToken: false
 ---
 apiVersion: v1
@@ -54,8 +54,8 @@ metadata:
   name: tenon-cluster-state
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: cluster-state
+    app.kubernetes.io/name: tenon
 spec:
   selector:
     app.kubernetes.io/name: tenon
@@ -71,8 +71,8 @@ metadata:
   name: tenon-cluster-state
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: cluster-state
+    app.kubernetes.io/name: tenon
 spec:
   replicas: 2
   strategy:
@@ -85,8 +85,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: tenon
         app.kubernetes.io/component: cluster-state
+        app.kubernetes.io/name: tenon
         tenon.dev/identity: cluster-state
     spec:
       serviceAccountName: tenon-cluster-state
@@ -106,28 +106,38 @@ spec:
       tolerations:
       - key: CriticalAddonsOnly
         operator: Exists
-      topologySpreadConstraints:
-        - topologyKey: topology.kubernetes.io/zone
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: cluster-state
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: cluster-state
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: cluster-state
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: cluster-state
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: cluster-state
           image: "localhost/tenon-cluster-state:0.1.0"
           imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 100m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           args:
             - "--metrics-listen=[::]:8400"
             - "--listen=[::]:7400"
@@ -155,16 +165,6 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
-          resources:
-            limits:
-              memory: 2Gi
-            requests:
-              cpu: 100m
-              memory: 256Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - mountPath: /etc/tenon/tls
               name: tls
@@ -178,6 +178,8 @@ apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
   name: tenon-lease
+  labels:
+    app.kubernetes.io/name: tenon
 spec:
   matchingPrecedence: 200
   priorityLevelConfiguration: {name: leader-election}
@@ -192,6 +194,8 @@ apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
   name: tenon
+  labels:
+    app.kubernetes.io/name: tenon
 spec:
   matchingPrecedence: 1000
   priorityLevelConfiguration: {name: workload-high}

@@ -6,8 +6,8 @@ metadata:
   name: tenon-scheduler
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: scheduler
+    app.kubernetes.io/name: tenon
 spec:
   podSelector:
     matchLabels:
@@ -33,8 +33,8 @@ metadata:
   name: tenon-scheduler
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: scheduler
+    app.kubernetes.io/name: tenon
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -49,8 +49,8 @@ metadata:
   name: tenon-scheduler
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: scheduler
+    app.kubernetes.io/name: tenon
 automountServiceAccountToken: false
 ---
 apiVersion: v1
@@ -59,8 +59,8 @@ metadata:
   name: tenon-scheduler
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: scheduler
+    app.kubernetes.io/name: tenon
 spec:
   selector:
     app.kubernetes.io/name: tenon
@@ -76,8 +76,8 @@ metadata:
   name: tenon-scheduler
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: scheduler
+    app.kubernetes.io/name: tenon
 spec:
   strategy:
     # The few nodes that Tenon may run on need not have room for one pod more.
@@ -89,8 +89,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: tenon
         app.kubernetes.io/component: scheduler
+        app.kubernetes.io/name: tenon
         tenon.dev/identity: scheduler
     spec:
       serviceAccountName: tenon-scheduler
@@ -110,28 +110,38 @@ spec:
       tolerations:
       - key: CriticalAddonsOnly
         operator: Exists
-      topologySpreadConstraints:
-        - topologyKey: topology.kubernetes.io/zone
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: scheduler
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: scheduler
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: scheduler
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: scheduler
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: scheduler
           image: "localhost/tenon-scheduler:0.1.0"
           imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 2Gi
+            requests:
+              cpu: 250m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           args:
             - "--metrics-listen=[::]:8401"
             - "--listen=[::]:7401"
@@ -153,16 +163,6 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
-          resources:
-            limits:
-              memory: 2Gi
-            requests:
-              cpu: 250m
-              memory: 256Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - mountPath: /etc/tenon/tls
               name: tls
@@ -178,8 +178,8 @@ metadata:
   name: tenon-scheduler
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: scheduler
+    app.kubernetes.io/name: tenon
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: tenon-scheduler}
   minReplicas: 2

@@ -6,8 +6,8 @@ metadata:
   name: tenon-provider-kwok
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-kwok
+    app.kubernetes.io/name: tenon
 spec:
   podSelector:
     matchLabels:
@@ -28,8 +28,8 @@ metadata:
   name: tenon-provider-kwok
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-kwok
+    app.kubernetes.io/name: tenon
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -44,8 +44,8 @@ metadata:
   name: tenon-provider-kwok
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-kwok
+    app.kubernetes.io/name: tenon
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -205,8 +205,8 @@ metadata:
   name: tenon-provider-kwok
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-kwok
+    app.kubernetes.io/name: tenon
 spec:
   selector:
     app.kubernetes.io/name: tenon
@@ -222,8 +222,8 @@ metadata:
   name: tenon-provider-kwok
   namespace: "tenon"
   labels:
-    app.kubernetes.io/name: tenon
     app.kubernetes.io/component: provider-kwok
+    app.kubernetes.io/name: tenon
 spec:
   replicas: 2
   strategy:
@@ -236,8 +236,8 @@ spec:
   template:
     metadata:
       labels:
-        app.kubernetes.io/name: tenon
         app.kubernetes.io/component: provider-kwok
+        app.kubernetes.io/name: tenon
         tenon.dev/identity: provider
     spec:
       serviceAccountName: tenon-provider-kwok
@@ -257,28 +257,38 @@ spec:
       tolerations:
       - key: CriticalAddonsOnly
         operator: Exists
-      topologySpreadConstraints:
-        - topologyKey: topology.kubernetes.io/zone
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: provider-kwok
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tenon
-              app.kubernetes.io/component: provider-kwok
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: provider-kwok
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/component: provider-kwok
+              app.kubernetes.io/name: tenon
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: provider-kwok
           image: "localhost/tenon-provider-kwok:0.1.0"
           imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 50m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           args:
             - "--metrics-listen=[::]:8402"
             - "--listen=[::]:7402"
@@ -295,16 +305,6 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
             failureThreshold: 6
-          resources:
-            limits:
-              memory: 1Gi
-            requests:
-              cpu: 50m
-              memory: 128Mi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - mountPath: /etc/tenon/tls
               name: tls

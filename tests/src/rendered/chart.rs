@@ -14,15 +14,22 @@ pub struct Chart {
 }
 
 impl Chart {
-    /// In the namespace of the kustomize manifests.
-    pub fn with(values: Value) -> Self {
+    /// In the namespace of the kustomize manifests, with their sources of settings, and with KWOK unless told otherwise.
+    pub fn with(mut values: Value) -> Self {
+        values.as_object_mut().unwrap().entry("providers").or_insert(json!(["kwok"]));
+        for cloud in ["aws", "azure"] {
+            let source = json!({"configMapRef": {"name": format!("tenon-provider-{cloud}"), "optional": true}});
+            values[cloud]["envFrom"] = json!([source]);
+        }
         Self { namespace: "tenon", values }
     }
 
     /// If `TENON_E2E_RENDERED` is 1. Tests look for the Lease in `default`, and some need the optional rights.
     pub(crate) fn from_environment() -> Option<Self> {
         let values = json!({"lease": {"namespace": "default"}, "surge": true, "azure": {"readBootstrapTokens": true}});
-        std::env::var("TENON_E2E_RENDERED").is_ok_and(|on| on == "1").then_some(Self { namespace: "default", values })
+        std::env::var("TENON_E2E_RENDERED")
+            .is_ok_and(|on| on == "1")
+            .then(|| Self { namespace: "default", ..Self::with(values) })
     }
 
     /// `verb` is `template`, `install` or `upgrade`.
@@ -32,6 +39,7 @@ impl Chart {
         for (key, value) in self.values.as_object().into_iter().flatten() {
             helm.args(["--set-json", &format!("{key}={value}")]);
         }
+        helm.args((verb == "template").then_some("--no-hooks"));
         helm
     }
 

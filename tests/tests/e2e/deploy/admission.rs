@@ -53,7 +53,7 @@ async fn the_chart_and_the_manifests_install_under_the_restricted_profile_with_f
     output(&mut kubectl("create namespace by-helm"));
     output(&mut kubectl("label namespace by-helm pod-security.kubernetes.io/enforce=restricted"));
     let values = json!({"providers": ["kwok", "aws", "azure"], "lease": {"name": "mine", "namespace": "default"}});
-    output(&mut on_cluster(Chart { namespace: "by-helm", values }.helm("install")));
+    output(&mut on_cluster(Chart { namespace: "by-helm", ..Chart::with(values) }.helm("install")));
     until_admitted(&client, "by-helm").await;
 
     let may = async |account: &str, verb: &str, resource: &str, namespace: &str, name: &str| {
@@ -82,7 +82,7 @@ async fn the_chart_and_the_manifests_install_under_the_restricted_profile_with_f
     ] {
         assert!(!may(account, verb, resource, namespace, name).await, "{account} may {verb} {resource}");
     }
-    output(on_cluster(Chart::bare_helm()).args(["uninstall", "tenon", "--namespace", "by-helm"]));
+    output(on_cluster(Chart::bare_helm()).args(["uninstall", "tenon", "--namespace", "by-helm", "--no-hooks"]));
 
     for provider in ["aws", "azure", "kwok"] {
         output(&mut kubectl(&format!("apply --warnings-as-errors -k deploy/manifests/{provider}")));

@@ -4,3 +4,4 @@ mod admission;
 mod compose;
 mod manifests;
 mod running;
+mod values;
