@@ -20,7 +20,8 @@ import (
 )
 
 func main() {
-	listen := flag.String("listen", "127.0.0.1:7405", "where to serve gRPC, in plain text")
+	listen := flag.String("listen", "127.0.0.1:7405", "where to serve gRPC")
+	tlsDir := flag.String("tls-dir", "", "the folder of tls.crt, tls.key and ca.crt; without it, calls are in plain text")
 	dir := flag.String("cloud", "machines", "the folder that stands for the cloud")
 	flag.Parse()
 
@@ -31,11 +32,15 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	server := grpc.NewServer(
+	options := []grpc.ServerOption{
 		grpc.MaxRecvMsgSize(64<<20),
 		// Tenon pings every 10 s, and by default Go hangs up on that.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-	)
+	}
+	if *tlsDir != "" {
+		options = append(options, mutualTLS(*tlsDir)...)
+	}
+	server := grpc.NewServer(options...)
 	pb.RegisterProviderServiceServer(server, &provider{cloud: cloud{dir: *dir}})
 
 	stopping, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

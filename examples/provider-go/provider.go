@@ -82,6 +82,7 @@ func (p *provider) launch(name string, request *pb.CreateInstanceRequest) error 
 	}
 	labels := labelsOf(s.name, zone)
 	maps.Copy(labels, claim.GetLabels())
+	maps.DeleteFunc(labels, func(key, _ string) bool { return !kubeletMaySet(key) })
 	labels["karpenter.sh/do-not-sync-taints"] = "true"
 	taints := []taint{{Key: "karpenter.sh/unregistered", Effect: "NoExecute"}}
 	effects := map[pb.Effect]string{
@@ -142,6 +143,13 @@ func (p *provider) CheckDrift(_ context.Context, request *pb.CheckDriftRequest) 
 		}
 	}
 	return reply, err
+}
+
+// kubeletMaySet is false for Kubernetes' protected labels: a kubelet that is given one does not start. The core adds them.
+func kubeletMaySet(key string) bool {
+	domain, _, _ := strings.Cut("."+key, "/")
+	isProtected := strings.HasSuffix(domain, ".kubernetes.io") || strings.HasSuffix(domain, ".k8s.io")
+	return !isProtected || slices.Contains([]string{typeLabel, archLabel, osLabel, zoneLabel}, key)
 }
 
 func imageOf(class *pb.NodeClass) (string, error) {

@@ -1,0 +1,3 @@
+module example.com/tenon-lab-app
+
+go 1.26
