@@ -139,7 +139,7 @@ fn a_manifest_gets_the_defaults_of_the_api() {
 fn do_not_disrupt_is_true_or_a_positive_duration() {
     let hour = DoNotDisrupt::For(Duration::from_secs(3600));
     for (value, meaning) in
-        [("true", DoNotDisrupt::Always), ("1h", hour), ("0s", DoNotDisrupt::No), ("yes", DoNotDisrupt::No)]
+        [("true", DoNotDisrupt::Always), ("1h", hour), ("0s", DoNotDisrupt::No), ("yes", DoNotDisrupt::Unreadable)]
     {
         let pod = read!(Pod as Pod, {"metadata": {"name": "p", "annotations": {"karpenter.sh/do-not-disrupt": value}}, "spec": {}});
         assert_eq!(pod.shape.do_not_disrupt, meaning, "{value}");
@@ -246,7 +246,14 @@ fn a_faulty_pool_is_read_and_says_where() {
         ("disruption.budgets", json!([{"schedule": "@daily"}]), "[0]"),
         ("disruption.budgets", json!([{"schedule": "@daily", "duration": "30s"}]), "[0].duration"),
     ] {
-        let invalid = pool_with(path, value.clone()).invalid.clone().unwrap_or_default();
+        let pool = pool_with(path, value.clone());
+        // A fault in the settings of disruption stops no launch.
+        let (own, other) = match path.starts_with("disruption.") {
+            true => (&pool.invalid_disruption, &pool.invalid),
+            false => (&pool.invalid, &pool.invalid_disruption),
+        };
+        assert_eq!(*other, None, "{path}");
+        let invalid = own.clone().unwrap_or_default();
         assert!(invalid.starts_with(&format!("spec.{path}{field}: ")), "{path}: {value} gave {invalid:?}");
     }
 }
