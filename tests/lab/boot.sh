@@ -25,6 +25,7 @@ install -D "$name.conflist" /run/cni/pods.conflist
 
 containerd --config="$name.toml" &>"$name-containerd.log" &
 until ctr version &>/dev/null; do sleep 0.2; done
+# shellcheck disable=SC2231 # It is a pattern.
 for image in images/*/$images.tar; do ctr --namespace=k8s.io images import "$image"; done
 kube-proxy --kubeconfig=proxy.kubeconfig --cluster-cidr=10.244.0.0/16 --conntrack-max-per-core=0 \
   --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0 &>"$name-proxy.log" &

@@ -16,7 +16,9 @@ ADDRESS = "10.200.0.1"
 class Cluster:
     def __init__(self, sandbox: Sandbox, tools: Path) -> None:
         self.sandbox, self.folder, self.tools = sandbox, sandbox.folder, tools
-        network = f"""mount -t tmpfs none /run && ip link set lo up && ip link add nodes up type bridge &&
+        # Left to itself, a bridge takes the address of a port, and would stall all traffic when that machine goes.
+        network = f"""mount -t tmpfs none /run && ip link set lo up &&
+            ip link add nodes up address 02:00:00:00:00:01 type bridge &&
             ip address add {ADDRESS}/24 dev nodes && echo 1 > /proc/sys/net/ipv4/ip_forward"""
         run(*sandbox.inside("sh", "-c", network))
         token_id, token_secret = secrets.token_hex(3), secrets.token_hex(8)
@@ -45,7 +47,8 @@ class Cluster:
 
         certificate("ca")
         names = f"subjectAltName=IP:{ADDRESS},IP:10.96.0.1"
-        certificate("server", "-CA", "ca.crt", "-CAkey", "ca.key", "-addext", names, "-addext", "basicConstraints=CA:FALSE")
+        signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+        certificate("server", *signed, "-addext", names)
         tokens = {"admin": secrets.token_hex(), "proxy": secrets.token_hex(), "bootstrap": bootstrap_token}
         self.write("tokens.csv", f"{tokens['admin']},admin,1,system:masters\n{tokens['proxy']},system:kube-proxy,2\n")
         server = {"server": f"https://{ADDRESS}:6443", "certificate-authority": str(self.folder / "ca.crt")}

@@ -49,7 +49,8 @@ class Machines:
         self._booted += 1
         write, folder = self.cluster.write, self.cluster.folder
         addresses = {"type": "host-local", "subnet": f"10.244.{self._booted}.0/24", "routes": [{"dst": "0.0.0.0/0"}]}
-        write(f"{name}.conflist", {"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": addresses}]})
+        plugins = [{"type": "ptp", "ipam": addresses}]
+        write(f"{name}.conflist", {"cniVersion": "0.4.0", "name": "pods", "plugins": plugins})
         write(f"{name}.toml", f"""version = 2
             [plugins."io.containerd.grpc.v1.cri"]
             sandbox_image = "localhost/app:lab"
@@ -81,4 +82,5 @@ class Machines:
             **settings,
         })
         listed = ",".join(f"{key}={value}" for key, value in labels.items())
-        return self.cluster.sandbox.start(name, "bash", self._script, "connect", name, str(self._booted), images, listed)
+        arguments = ["connect", name, str(self._booted), images, listed]
+        return self.cluster.sandbox.start(name, "bash", self._script, *arguments)

@@ -1,4 +1,4 @@
-"""Namespaces that own nothing of the host: no address, route, firewall rule, sysctl, cgroup or mount outside changes."""
+"""Namespaces that own nothing of the host: its addresses, firewall, sysctls, cgroups and mounts stay as they are."""
 
 import os
 import subprocess

@@ -99,6 +99,7 @@ class Steps:
         kubectl("apply", "-f-", text=(here / "provider.yaml").read_text().replace("CLOUD", str(self.machines.cloud)))
         until("the system node is Ready", lambda: any(since(node, "Ready") for node in self.cluster.get("nodes")))
         self.helm("install", chart, tag)
+        kubectl("rollout", "status", "deployments", "--namespace=tenon", "--timeout=5m")
         statuses = [it for pod in self.cluster.get("pods", "-ntenon") for it in pod["status"]["containerStatuses"]]
         assert not [it for it in statuses if it["restartCount"]], statuses
 
@@ -174,10 +175,12 @@ class Steps:
         old, pods = self.nodes(), {name_of(pod) for pod in self.pods("single") + self.pods("triple")}
         # The node keeps the life that it was bought with, and the budget forbids replacing it for drift.
         budget = {"budgets": [{"nodes": "0", "reasons": ["Drifted"]}], "consolidateAfter": "0s"}
-        self.cluster.patch("nodepool", "lab", {"spec": {"disruption": budget, "template": {"spec": {"expireAfter": "Never"}}}})
+        template = {"spec": {"expireAfter": "Never"}}
+        self.cluster.patch("nodepool", "lab", {"spec": {"disruption": budget, "template": template}})
         (new,) = self.until_settled(1, old, single=1, triple=3)
         ready = since(self.cluster.get("nodes", f"--field-selector=metadata.name={new}")[0], "Ready")
-        stops = [it for it in self.cluster.get("events", "--field-selector=reason=Killing") if it["involvedObject"]["name"] in pods]
+        stops = self.cluster.get("events", "--field-selector=reason=Killing")
+        stops = [it for it in stops if it["involvedObject"]["name"] in pods]
         assert ready and len(stops) == 4 and all(ready < datetime.fromisoformat(it["firstTimestamp"]) for it in stops)
         self.check_served()
 
