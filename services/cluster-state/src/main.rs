@@ -10,7 +10,7 @@ struct Command {
 
 /// Lifts what a leader has left on nodes and pods.
 #[derive(Parser)]
-struct CleanUp {
+struct CleanUpCommand {
     #[command(flatten)]
     args: tenon_cluster_state::clean_up::Args,
 }
@@ -19,7 +19,7 @@ struct CleanUp {
 async fn main() -> anyhow::Result<()> {
     match std::env::args_os().nth(1) {
         Some(first) if first == "clean-up" => {
-            tenon_cluster_state::clean_up::run(CleanUp::parse_from(std::env::args_os().skip(1)).args).await
+            tenon_cluster_state::clean_up::run(CleanUpCommand::parse_from(std::env::args_os().skip(1)).args).await
         }
         _ => tenon_cluster_state::run(Command::parse().args).await,
     }
