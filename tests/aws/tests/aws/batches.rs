@@ -16,6 +16,7 @@ use tenon_tests_aws::{Aws, Fleet};
 use crate::{add_pool, claim, provider_id, setup, without_pods};
 
 const AWS: Role = Role::Cloud("aws");
+const TYPES: [&str; 3] = ["c5.large", "m5.large", "r5.large"];
 const RECORD: &str = "tenon.dev/batch-record";
 
 async fn start() -> (Aws, World) {
@@ -25,8 +26,8 @@ async fn start() -> (Aws, World) {
     (aws, world)
 }
 
-async fn ask_for(world: &World, prefix: &str, count: usize) {
-    let claims = (0..count).map(|index| claim(&format!("{prefix}-{index}"), &["c5.large", "m5.large", "r5.large"]));
+async fn ask_for(world: &World, prefix: &str, types: &[&str], count: usize) {
+    let claims = (0..count).map(|index| claim(&format!("{prefix}-{index}"), types));
     stream::iter(claims).for_each_concurrent(16, |claim| world.apply([claim])).await;
 }
 
@@ -48,7 +49,7 @@ async fn a_burst_takes_a_tenth_as_many_fleets() {
     let count = std::env::var("TENON_AWS_LAUNCHES").map_or(250, |count| count.parse().expect("TENON_AWS_LAUNCHES"));
     let (aws, world) = start().await;
     let began = Instant::now();
-    ask_for(&world, "burst", count).await;
+    ask_for(&world, "burst", &TYPES, count).await;
     world.until("all are launched", |view| view.claims().len() == count && is_settled(view)).await;
 
     let calls = aws.calls();
@@ -67,7 +68,7 @@ async fn a_partly_filled_fleet_whose_reply_is_lost_is_bought_once() {
 
     // The provider dies, and a replica that has only seen other prices is asked instead.
     world.services.process(AWS, 1).kill();
-    ask_for_ten_of_six(&world, &aws, "a").await;
+    ask_for_ten_of_six(&world, &aws, "a", &TYPES).await;
     until_short(&world, &aws, 1).await;
     aws.set_price("m5.large", 0.01);
     world.services.start();
@@ -81,9 +82,9 @@ async fn a_partly_filled_fleet_whose_reply_is_lost_is_bought_once() {
     assert_eq!((bought("c5.large"), aws.instances().len()), (6, 6));
     check_one_each(&world, &aws).await;
 
-    // A new leader knows nothing of the offerings that were sold out.
+    // Other types, since the next leader remembers that these are sold out.
     world.services.process(Role::ClusterState, 0).terminate(Duration::from_secs(60)).await;
-    ask_for_ten_of_six(&world, &aws, "b").await;
+    ask_for_ten_of_six(&world, &aws, "b", &["c6i.large", "m6i.large"]).await;
     world.services.start();
     until_short(&world, &aws, 2).await;
     // Everything dies, and meanwhile somebody deletes the claim that holds the batch's record.
@@ -91,22 +92,22 @@ async fn a_partly_filled_fleet_whose_reply_is_lost_is_bought_once() {
         world.services.process(role, index).kill();
     }
     aws.hold_short_fleets(false);
-    aws.set_price("r5.large", 0.001);
+    aws.set_price("m6i.large", 0.001);
     let holder =
         |view: &View| Some(view.claims().iter().find(|it| !it.annotation(RECORD).is_empty())?.name().to_owned());
     world.until("the record is seen", |view| holder(view).is_some()).await;
     world.delete("NodeClaim", &world.read(holder).unwrap()).await;
     world.services.start();
     world.until("the batch is settled", is_settled).await;
-    assert_eq!((bought("m5.large"), aws.instances().len()), (6, 12));
+    assert_eq!((bought("c6i.large"), aws.instances().len()), (6, 12));
     check_one_each(&world, &aws).await;
     assert!(aws.fleets().iter().filter(|fleet| fleet.is_short()).all(|fleet| fleet.repeats > 0));
 }
 
-async fn ask_for_ten_of_six(world: &World, aws: &Aws, prefix: &str) {
+async fn ask_for_ten_of_six(world: &World, aws: &Aws, prefix: &str, types: &[&str]) {
     aws.limit(keys::ON_DEMAND, 6, "InsufficientInstanceCapacity");
     aws.hold_short_fleets(true);
-    ask_for(world, prefix, 10).await;
+    ask_for(world, prefix, types, 10).await;
 }
 
 /// Afterwards there is capacity again, so that a new request would be filled.

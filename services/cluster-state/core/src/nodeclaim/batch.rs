@@ -26,6 +26,8 @@ const MAX_RECIPE_BYTES: usize = 64 * 1024;
 /// A batch closes after so long without a new claim, or else after [`MAX_GATHER`].
 const IDLE: Duration = Duration::from_millis(50);
 const MAX_GATHER: Duration = Duration::from_secs(1);
+/// For so long it also stays open while one of its like is under way, so that a slow cloud gets fewer calls.
+const MAX_QUEUE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -58,6 +60,13 @@ fn wants_machine(claim: &NodeClaim) -> bool {
     !claim.is_launched() && claim.deleted.is_none() && claim.finalizers.iter().any(|name| name == keys::FINALIZER)
 }
 
+/// Of the spec alone, which never changes. Labels do, at launch.
+fn likeness(claim: &NodeClaim) -> Key {
+    let spec = &claim.spec;
+    let hash = FxBuildHasher.hash_one((&spec.requirements, &spec.taints, &spec.startup_taints, &claim.requests));
+    format!("{}/{hash:016x}", spec.node_class.key()).into()
+}
+
 fn is_free(state: &State, claim: &NodeClaim) -> bool {
     wants_machine(claim) && !BatchRecord::is_on(claim) && BatchRecord::of(state, claim).is_none()
 }
@@ -70,11 +79,7 @@ impl Batches {
         } else if let Some(record) = BatchRecord::of(cx.state, claim) {
             cx.wake(Task::Batch(record.first().clone()));
         } else if provider.batches && wants_machine(claim) && !self.taken.contains(&claim.name) {
-            // Of the spec alone, which never changes. Labels do, at launch.
-            let spec = &claim.spec;
-            let hash =
-                FxBuildHasher.hash_one((&spec.requirements, &spec.taints, &spec.startup_taints, &claim.requests));
-            let key = Key::from(format!("{}/{hash:016x}", spec.node_class.key()));
+            let key = likeness(claim);
             let new = || Gathering { claims: BTreeSet::new(), first: cx.now, last: cx.now };
             let gathering = self.gathering.entry(key.clone()).or_insert_with(new);
             if gathering.claims.insert(claim.name.clone()) {
@@ -85,9 +90,14 @@ impl Batches {
     }
 
     pub fn gather(&mut self, cx: &mut Step, key: &Key) -> Next {
-        let Some(Gathering { first, last, .. }) = self.gathering.get(key) else { return Next::WhenWoken };
+        let Some(Gathering { claims, first, last }) = self.gathering.get(key) else { return Next::WhenWoken };
         if let (Some(most), Some(idle)) = (cx.remaining(*first, MAX_GATHER), cx.remaining(*last, IDLE)) {
             return Next::After(most.min(idle));
+        }
+        let is_alike = |name: &Key| cx.state.claim(name).is_some_and(|claim| likeness(&claim) == *key);
+        if claims.len() < MAX_CLAIMS && self.under_way.keys().any(is_alike) && cx.remaining(*first, MAX_QUEUE).is_some()
+        {
+            return Next::After(IDLE);
         }
         let names = self.gathering.remove(key).into_iter().flat_map(|it| it.claims);
         let claims = names.filter(|name| !self.taken.contains(name)).filter_map(|name| cx.state.claim(&name));
