@@ -14,7 +14,7 @@ impl From<Failure> for Status {
             FailureClass::Unspecified => Code::Unknown,
             FailureClass::Capacity | FailureClass::Quota | FailureClass::Throttled => Code::ResourceExhausted,
             FailureClass::Denied => Code::PermissionDenied,
-            FailureClass::NodeClassNotReady => Code::FailedPrecondition,
+            FailureClass::NodeClassNotReady | FailureClass::Refused => Code::FailedPrecondition,
         };
         let detail =
             prost_types::Any { type_url: format!("type.googleapis.com/{TYPE_NAME}"), value: failure.encode_to_vec() };

@@ -36,7 +36,7 @@ messages! {
     StorageClass => pb::StorageClass { name driver wait_for_first_consumer allowed_topologies }
     Attachment => pb::Attachment { name node volume }
     NamedAttachLimits => pb::NamedAttachLimits { name limits }
-    UnavailableOffering => pb::UnavailableOffering { key node_class scope until message }
+    UnavailableOffering => pb::UnavailableOffering { key node_class scope until message last_resort }
     Backoff => pb::Backoff { pool until message }
     SchedulerRejection => pb::SchedulerRejection { workload nodes before pools probe retry elsewhere message }
     Unreadable => pb::Unreadable { kind key error node }

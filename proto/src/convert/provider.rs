@@ -13,7 +13,7 @@ enums! {
 messages! {
     Requirement => pb::Requirement { key operator values min_values }
     Taint => pb::Taint { key value effect }
-    InstanceType => pb::InstanceType { name labels capacity allocatable attach_limits offerings }
+    InstanceType => pb::InstanceType { name labels capacity allocatable attach_limits offerings last_resort }
     Offering => pb::Offering { labels price available reservation }
     Reservation => pb::Reservation { id remaining }
     Shortage => pb::Shortage { scope message }
@@ -55,13 +55,15 @@ impl From<&NodeClass> for pb::NodeClass {
 
 impl From<&NodeClaim> for pb::Claim {
     fn from(claim: &NodeClaim) -> Self {
-        let (mut requests, overlaid) = (claim.requests.to_wire(), claim.overlay_capacity());
-        requests.retain(|name, _| !overlaid.0.contains_key(name));
+        let overlaid = claim.overlay_capacity();
+        let (overlaid_requests, requests) =
+            claim.requests.0.clone().into_iter().partition(|(name, _)| overlaid.0.contains_key(name));
         Self {
             uid: claim.uid.to_wire(),
             name: claim.name.to_wire(),
             requirements: claim.spec.requirements.to_wire(),
             requests,
+            overlaid_requests,
             labels: claim.labels.clone(),
             annotations: claim.annotations.clone(),
             taints: claim.spec.taints.to_wire(),

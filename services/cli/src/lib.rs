@@ -5,6 +5,7 @@ mod conformance;
 pub mod control_plane;
 mod convert;
 mod crds;
+mod doctor;
 mod inspect;
 mod manifest;
 mod plan;
@@ -40,6 +41,8 @@ enum Command {
     Snapshot(snapshot::Args),
     /// Print v1beta1 pools and node classes as v1
     Convert(convert::Args),
+    /// Check, with read-only rights, what would go wrong in a takeover from Karpenter
+    Doctor(doctor::Args),
     /// Once Tenon has stopped, lift the taints, cordons and other marks that it has left
     CleanUp(tenon_cluster_state::clean_up::Args),
     /// Test a provider against the contract; needs no cluster, and asks before it launches machines
@@ -70,6 +73,7 @@ pub fn main() -> ExitCode {
         Command::Top(args) => block_on(inspect::top::run(args)),
         Command::Snapshot(args) => block_on(snapshot::run(args)),
         Command::Convert(args) => convert::run(&args),
+        Command::Doctor(args) => block_on(doctor::run(args)),
         Command::CleanUp(args) => block_on(tenon_cluster_state::clean_up::run(args)),
         Command::Conformance(args) => block_on(conformance::run(args)),
         Command::Serve(service) => serve::run(service),

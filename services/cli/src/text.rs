@@ -2,6 +2,12 @@
 
 use std::io::{self, Write};
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Json,
+}
+
 pub(crate) const HOURS_A_MONTH: f64 = 730.0;
 
 /// Others' text with control characters spelt out, so that it cannot move the cursor or reorder what is shown.

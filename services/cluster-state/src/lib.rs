@@ -11,6 +11,7 @@
 
 mod args;
 pub mod clean_up;
+pub mod doctor;
 mod error;
 mod executor;
 mod grpc;
@@ -89,6 +90,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let namespace = namespace.unwrap_or_else(|| lease_client.default_namespace().to_owned());
     let takeover = Takeover {
         is_asked: args.take_over,
+        is_karpenter_unelected: args.karpenter.disables_election(),
         elector: Elector::new(lease_client.clone(), &namespace, &args.leader_election_name),
         client: lease_client,
         mirror: mirror.clone(),

@@ -22,6 +22,9 @@ pub const POLL: Duration = Duration::from_secs(2);
 /// How long Tenon stands by after Karpenter wrote to a pool under it.
 const TRUCE: Duration = Duration::from_secs(600);
 
+/// A Karpenter that still runs this long after it last renewed the Lease is not bound by it.
+const LONGEST_LAPSE: Duration = Duration::from_secs(60);
+
 /// What there is to see of Karpenter.
 #[derive(Debug, Default)]
 struct Signs {
@@ -34,6 +37,8 @@ struct Signs {
     pool: Option<(String, bool)>,
     /// When it last stamped a pool while this replica led.
     clash: Option<Timestamp>,
+    /// The settings that were carried over from Karpenter turn its election off.
+    is_unelected: bool,
 }
 
 /// `Ok(true)` if leading would be a takeover.
@@ -44,6 +49,9 @@ fn judge(signs: &Signs, is_asked: bool, now: Timestamp) -> Result<bool, Standby>
     if let Some(sign) = acting.or(clash.map(|time| format!("Karpenter wrote to a NodePool at {time:.0}"))) {
         return Err(Standby::KarpenterActs(sign));
     }
+    if let Some((key, _)) = signs.pod.as_ref().filter(|(_, runs)| *runs && signs.is_unelected) {
+        return Err(Standby::KarpenterActs(format!("pod {key} is Karpenter's, and DISABLE_LEADER_ELECTION is set")));
+    }
     let has_led = signs.own.as_ref().is_some_and(|it| it.holder == Holder::Tenon);
     if has_led && signs.own.as_ref().is_some_and(|it| it.is_held(now)) {
         return Ok(false);
@@ -53,11 +61,15 @@ fn judge(signs: &Signs, is_asked: bool, now: Timestamp) -> Result<bool, Standby>
     let pod = signs.pod.as_ref().map(|(key, _)| format!("pod {key} is Karpenter's"));
     let shared = signs.own.iter().find(foreign);
     let lease = shared.into_iter().chain(signs.others.iter().filter(foreign)).find(|it| it.is_recent(now));
-    let sign = if has_led { pool } else { lease.map(Election::to_string).or(pod.clone()).or(pool) };
+    let setting =
+        signs.is_unelected.then(|| "DISABLE_LEADER_ELECTION is set, as for a Karpenter without a Lease".into());
+    let sign = if has_led { pool } else { lease.map(Election::to_string).or(pod.clone()).or(pool).or(setting) };
+    let is_bound = shared
+        .is_some_and(|it| it.is_held(now) || it.renewed.is_some_and(|at| now < duration::after(at, LONGEST_LAPSE)));
     match sign {
         None => Ok(false),
         Some(sign) if !is_asked => Err(Standby::NotAsked(sign)),
-        Some(_) => match pod.filter(|_| shared.is_none() && signs.pod.as_ref().is_some_and(|(_, runs)| *runs)) {
+        Some(_) => match pod.filter(|_| !is_bound && signs.pod.as_ref().is_some_and(|(_, runs)| *runs)) {
             Some(sign) => Err(Standby::KarpenterActs(sign)),
             None => Ok(true),
         },
@@ -66,6 +78,7 @@ fn judge(signs: &Signs, is_asked: bool, now: Timestamp) -> Result<bool, Standby>
 
 pub struct Takeover {
     pub is_asked: bool,
+    pub is_karpenter_unelected: bool,
     pub client: Client,
     pub elector: Elector,
     pub mirror: Arc<Mirror>,
@@ -132,7 +145,14 @@ impl Takeover {
         let (mut own, others): (Vec<_>, Vec<_>) = elections.partition(|it| it.key == format!("{namespace}/{name}"));
         let (state, clash) = (self.mirror.read(), *self.clash.lock());
         let pod = karpenter::controller(&state.cluster).map(|pod| (pod.key.to_string(), pod.running));
-        Ok(Signs { own: own.pop(), others, pod, pool: stamped_pool(&state), clash })
+        Ok(Signs {
+            own: own.pop(),
+            others,
+            pod,
+            pool: stamped_pool(&state),
+            clash,
+            is_unelected: self.is_karpenter_unelected,
+        })
     }
 }
 
@@ -188,6 +208,16 @@ mod tests {
         assert_eq!(outcomes(Signs { own, clash: Some(NOW), ..Signs::default() }), ["karpenter_acts"; 2]);
         let unelected = Signs { pod: Some(("a/karpenter".into(), true)), ..Signs::default() };
         assert_eq!(outcomes(unelected), ["not_asked", "karpenter_acts"]);
+    }
+
+    #[test]
+    fn a_lease_that_karpenter_has_stopped_using_does_not_bind_it() {
+        let pod = Some(("a/karpenter".into(), true));
+        let stale = Signs { own: Some(lease(Holder::Other, 600, false)), pod: pod.clone(), ..Signs::default() };
+        assert_eq!(outcomes(stale), ["not_asked", "karpenter_acts"]);
+        let own = Some(lease(Holder::Tenon, 1, false));
+        assert_eq!(outcomes(Signs { own, pod, is_unelected: true, ..Signs::default() }), ["karpenter_acts"; 2]);
+        assert_eq!(outcomes(Signs { is_unelected: true, ..Signs::default() }), ["not_asked", "takes over"]);
     }
 
     #[test]

@@ -2,14 +2,18 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_sdk_eks::types::Cluster as EksCluster;
 use base64::prelude::*;
 use tenon_proto::provider::v1::ClusterFacts;
+use tenon_provider_kit::Cache;
 
 use crate::api::{Api, Error, Result};
+use crate::args::Settings;
 use crate::class::{Class, Family};
-use crate::cloud::Cloud;
+
+const LIFETIME: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, Default)]
 pub struct Cluster {
@@ -32,7 +36,17 @@ pub async fn describe(api: &Api, name: &str) -> Result<EksCluster> {
     reply.cluster.ok_or_else(|| Error::local(format!("EKS did not describe the cluster {name}")))
 }
 
-impl Cloud {
+pub struct Eks {
+    api: Arc<Api>,
+    settings: Arc<Settings>,
+    described: Cache<EksCluster>,
+}
+
+impl Eks {
+    pub fn new(api: Arc<Api>, settings: Arc<Settings>) -> Self {
+        Self { described: Cache::default(), api, settings }
+    }
+
     /// EKS is asked only for what the class's family needs and nobody else knows, so other clusters can do without it.
     pub async fn cluster(&self, class: &Class, facts: &ClusterFacts) -> Result<Cluster> {
         let mut cluster = Cluster {
@@ -76,7 +90,7 @@ impl Cloud {
 
     async fn ask_eks(&self, flag: &str, fact: fn(&EksCluster) -> Option<&str>) -> Result<String> {
         let described: Result<Arc<EksCluster>> =
-            self.eks_cluster.get_or_stale("", describe(&self.api, &self.settings.cluster_name)).await;
+            self.described.get_or_stale("", LIFETIME, describe(&self.api, &self.settings.cluster_name)).await;
         let found = described.and_then(|eks| fact(&eks).map(str::to_owned).ok_or(Error::local("EKS does not say")));
         found.map_err(|error| Error { message: format!("{error}; {flag} can stand in for EKS"), ..error })
     }

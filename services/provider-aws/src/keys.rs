@@ -47,6 +47,8 @@ pub const GAUDI: &str = "habana.ai/gaudi";
 pub const NEURON: &str = "aws.amazon.com/neuron";
 pub const NEURON_CORE: &str = "aws.amazon.com/neuroncore";
 pub const EFA: &str = "vpc.amazonaws.com/efa";
+/// A pod that requests either needs Nitro Enclaves.
+pub const ENCLAVE_RESOURCES: [&str; 2] = ["eks.amazonaws.com/nip-slots", "eks.amazonaws.com/nitro-sandbox"];
 pub const POD_ENI: &str = "vpc.amazonaws.com/pod-eni";
 pub const PRIVATE_IPV4: &str = "vpc.amazonaws.com/PrivateIPv4Address";
 
@@ -59,6 +61,8 @@ pub const CLUSTER_NAME_TAGGED: &str = "compatibility.karpenter.k8s.aws/cluster-n
 pub const ADOPTED_HASH: &str = "tenon.dev/adopted-hash";
 /// On a class: the bytes of memory that nodes reported, as JSON, by AMI and then by instance type.
 pub const DISCOVERED_MEMORY: &str = "tenon.dev/discovered-memory";
+/// On a class: the branch interfaces that nodes reported, as JSON, by instance type.
+pub const DISCOVERED_POD_ENIS: &str = "tenon.dev/discovered-pod-enis";
 /// On a NodeClaim whose instance is left for a sweep to tag: the instance's ID, a space, and the Node's name.
 pub const TAG_LATER: &str = "tenon.dev/tag-later";
 
@@ -73,4 +77,16 @@ pub const BATCH_TAG: &str = "tenon.dev/batch-size";
 
 pub fn owner_tag(cluster: &str) -> String {
     format!("kubernetes.io/cluster/{cluster}")
+}
+
+/// A key is a client token, and goes into filters, where `*` and `?` would match other launches.
+pub fn checked_key<'a>(field: &str, key: &'a str) -> Result<&'a str, tonic::Status> {
+    const MAX_TOKEN_BYTES: usize = 64;
+    let is_plain = key.chars().all(|c| c.is_ascii_graphic() && !r"*?\".contains(c));
+    if is_plain && (1..=MAX_TOKEN_BYTES).contains(&key.len()) {
+        return Ok(key);
+    }
+    Err(tonic::Status::invalid_argument(format!(
+        "{field}: must be 1 to {MAX_TOKEN_BYTES} ASCII characters, and no wildcard"
+    )))
 }

@@ -1,12 +1,12 @@
 //! The provider for EC2, which serves Karpenter's EC2NodeClass.
 //!
-//! `service` speaks the provider contract over a [`cloud::Cloud`]. `resolve` turns a class's selectors into its status,
+//! `service` speaks the provider contract over the parts in `cloud`. `resolve` turns a class's selectors into its status,
 //! `catalog` says what that status can launch, and `launch` buys it. Whatever replicas must agree on is in the class's
 //! status and annotations, in a batch's recipe, or in EC2; what a replica remembers only saves calls and waiting.
 
 mod api;
 mod args;
-mod cache;
+mod capacity;
 mod catalog;
 mod class;
 mod cloud;
@@ -14,10 +14,13 @@ mod cluster;
 mod crd;
 mod drift;
 mod events;
+mod images;
 mod instances;
 mod keys;
 mod launch;
 mod metrics;
+mod network;
+mod profiles;
 mod resolve;
 mod service;
 mod sweep;
@@ -49,20 +52,13 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
     let api = api::Api::connect(args.settings.api_rate_share, metrics).await?;
     let cloud = Arc::new(cloud::Cloud::new(api, args.settings, price_file));
 
-    let (readiness, sources) = (service.readiness(), cloud.clone());
+    let (readiness, sources) = (service.readiness(), cloud.catalogs.sources.clone());
     let _warming = AbortOnDropHandle::new(tokio::spawn(async move {
-        sources.sources.loaded().await;
+        sources.loaded().await;
         readiness.set(true);
     }));
     let provider = ProviderServiceServer::new(service::Provider(cloud))
         .max_decoding_message_size(MAX_MESSAGE_BYTES)
         .max_encoding_message_size(MAX_MESSAGE_BYTES);
     service.serve(Routes::new(provider)).await
-}
-
-/// The same for equal content, on every replica and in every release.
-fn digest(content: &impl serde::Serialize) -> u64 {
-    use sha2::{Digest, Sha256};
-    let json = serde_json::to_vec(content).expect("every map that is hashed has string keys");
-    Sha256::digest(json).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }

@@ -1,24 +1,22 @@
 //! The provider contract.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::stream::{self, BoxStream, StreamExt};
+use futures::StreamExt;
 use kube::Resource;
 use tenon_proto::Convert;
 use tenon_proto::provider::v1::provider_service_server::ProviderService;
 use tenon_proto::provider::v1::{self as pb, Capability};
+use tenon_provider_kit::{Replies, Reply, detached, digest, list_in_parts, repair_policy};
 use tonic::{Request, Response, Status};
-use tracing::Instrument;
 
+use crate::api::Mode;
 use crate::class::Class;
 use crate::cloud::Cloud;
 use crate::crd::Ec2NodeClass;
-use crate::instances::Sighting;
-use crate::resolve::Mode;
-use crate::{digest, keys};
+use crate::instances::{Machine, Sighting};
+use crate::keys;
 
-const LIST_CHUNK: usize = 1000;
 /// The kubelet's conditions and those of the EKS node monitoring agent, with the minutes that each may last.
 const REPAIRS: [(&str, &str, u64); 7] = [
     ("Ready", "False", 30),
@@ -30,31 +28,11 @@ const REPAIRS: [(&str, &str, u64); 7] = [
     ("ContainerRuntimeReady", "False", 30),
 ];
 
-type Reply<T> = Result<Response<T>, Status>;
-type Replies<T> = Reply<BoxStream<'static, Result<T, Status>>>;
-
 pub struct Provider(pub Arc<Cloud>);
-
-impl Provider {
-    /// tonic drops a handler whose caller has gone, which must not leave a change half made.
-    async fn to_the_end<T, F>(&self, change: impl FnOnce(Arc<Cloud>) -> F) -> Reply<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, Status>> + Send + 'static,
-    {
-        let outcome = tokio::spawn(change(self.0.clone()).in_current_span()).await;
-        outcome.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
-    }
-}
 
 #[tonic::async_trait]
 impl ProviderService for Provider {
     async fn handshake(&self, _: Request<pb::HandshakeRequest>) -> Reply<pb::HandshakeResponse> {
-        let repair = |(kind, status, minutes): (&str, &str, u64)| pb::RepairPolicy {
-            condition_type: kind.into(),
-            condition_status: status.into(),
-            toleration: Duration::from_secs(minutes * 60).to_wire(),
-        };
         let capabilities = [
             Capability::Prices,
             Capability::Batch,
@@ -77,7 +55,7 @@ impl ProviderService for Provider {
             }],
             well_known_labels: keys::WELL_KNOWN.iter().map(ToString::to_string).collect(),
             label_aliases: [(keys::EBS_ZONE.into(), tenon_model::keys::ZONE.into())].into(),
-            repair_policies: REPAIRS.map(repair).into(),
+            repair_policies: REPAIRS.map(repair_policy).into(),
             capabilities: capabilities.map(Into::into).into(),
         }))
     }
@@ -86,18 +64,15 @@ impl ProviderService for Provider {
         &self,
         request: Request<pb::ResolveNodeClassRequest>,
     ) -> Reply<pb::ResolveNodeClassResponse> {
-        self.to_the_end(|cloud| async move { Ok(cloud.resolve(request.into_inner(), Mode::Apply).await?) }).await
+        let cloud = self.0.clone();
+        detached(async move { Ok(cloud.resolver.resolve(request.into_inner(), Mode::Apply).await?.0) }).await
     }
 
     async fn preview_node_class(
         &self,
         request: Request<pb::PreviewNodeClassRequest>,
     ) -> Reply<pb::PreviewNodeClassResponse> {
-        let pb::PreviewNodeClassRequest { node_class, cluster } = request.into_inner();
-        let request = pb::ResolveNodeClassRequest { node_class, cluster, reports: vec![] };
-        Ok(Response::new(pb::PreviewNodeClassResponse {
-            resolved: Some(self.0.resolve(request, Mode::Preview).await?),
-        }))
+        Ok(Response::new(self.0.preview(request.into_inner()).await?))
     }
 
     async fn finalize_node_class(
@@ -106,9 +81,10 @@ impl ProviderService for Provider {
     ) -> Reply<pb::FinalizeNodeClassResponse> {
         // A class that cannot be read must still be deletable. A sweep finds whatever was made for it.
         let class = Class::from_wire(request.into_inner().node_class).ok();
-        self.to_the_end(|cloud| async move {
+        let cloud = self.0.clone();
+        detached(async move {
             if let Some(class) = class {
-                cloud.finalize(&class).await?;
+                cloud.sweeper.finalize(&class).await?;
             }
             Ok(pb::FinalizeNodeClassResponse {})
         })
@@ -118,8 +94,9 @@ impl ProviderService for Provider {
     async fn get_catalog(&self, request: Request<pb::GetCatalogRequest>) -> Reply<pb::GetCatalogResponse> {
         let request = request.into_inner();
         let class = Class::from_wire(request.node_class)?;
-        let catalog = self.0.catalog(&class).await?;
-        let mut reply = pb::GetCatalogResponse { revision: catalog.revision(), instance_types: vec![] };
+        let catalog = self.0.catalogs.catalog(&class).await?;
+        let mut reply =
+            pb::GetCatalogResponse { revision: catalog.revision(), instance_types: vec![], prices_estimated: true };
         if reply.revision != request.known_revision {
             reply.instance_types = catalog.instance_types().map(|instance_type| instance_type.to_wire()).collect();
         }
@@ -129,33 +106,42 @@ impl ProviderService for Provider {
     async fn get_prices(&self, request: Request<pb::GetPricesRequest>) -> Reply<pb::GetPricesResponse> {
         let request = request.into_inner();
         let class = Class::from_wire(request.node_class)?;
-        let catalog = self.0.catalog(&class).await?;
+        let catalog = self.0.catalogs.catalog(&class).await?;
         if catalog.revision() != request.catalog_revision {
             return Err(Status::failed_precondition("the catalogue has changed"));
         }
-        let market = self.0.market(&class).await;
+        let market = self.0.catalogs.market(&class).await;
         let (mut prices, shortages) = (catalog.prices(&market), market.shortages());
         let terms: Vec<_> = prices.iter().map(|price| (price.price, price.available, price.remaining)).collect();
-        let revision = format!("{:016x}", digest(&(request.catalog_revision, terms, &market.shifted)));
+        let revision =
+            format!("{:016x}", digest(&(request.catalog_revision, terms, &market.shifted, market.is_estimated())));
         if revision == request.known_revision {
             prices.clear();
         }
-        Ok(Response::new(pb::GetPricesResponse { revision, prices, shortages }))
+        Ok(Response::new(pb::GetPricesResponse {
+            revision,
+            prices,
+            shortages,
+            prices_estimated: market.is_estimated(),
+        }))
     }
 
     async fn create_instance(&self, request: Request<pb::CreateInstanceRequest>) -> Reply<pb::CreateInstanceResponse> {
-        self.to_the_end(|cloud| async move { cloud.create_instance(request.into_inner()).await }).await
+        let cloud = self.0.clone();
+        detached(async move { cloud.launcher.create_instance(request.into_inner()).await }).await
     }
 
     async fn prepare_batch(&self, request: Request<pb::PrepareBatchRequest>) -> Reply<pb::PrepareBatchResponse> {
-        self.to_the_end(|cloud| async move {
-            Ok(pb::PrepareBatchResponse { recipe: cloud.prepare_batch(request.into_inner()).await? })
+        let cloud = self.0.clone();
+        detached(async move {
+            Ok(pb::PrepareBatchResponse { recipe: cloud.launcher.prepare_batch(request.into_inner()).await? })
         })
         .await
     }
 
     async fn create_batch(&self, request: Request<pb::CreateBatchRequest>) -> Reply<pb::CreateBatchResponse> {
-        self.to_the_end(|cloud| async move { cloud.create_batch(request.into_inner()).await }).await
+        let cloud = self.0.clone();
+        detached(async move { cloud.launcher.create_batch(request.into_inner()).await }).await
     }
 
     async fn get_instance(&self, request: Request<pb::GetInstanceRequest>) -> Reply<pb::GetInstanceResponse> {
@@ -173,32 +159,28 @@ impl ProviderService for Provider {
 
     async fn delete_instance(&self, request: Request<pb::DeleteInstanceRequest>) -> Reply<pb::DeleteInstanceResponse> {
         let reference = request.into_inner().instance.unwrap_or_default();
-        self.to_the_end(|cloud| async move {
-            Ok(pb::DeleteInstanceResponse { gone: cloud.delete_instance(&reference).await? })
-        })
-        .await
+        let cloud = self.0.clone();
+        detached(async move { Ok(pb::DeleteInstanceResponse { gone: cloud.terminator.delete(&reference).await? }) })
+            .await
     }
 
     async fn list_instances(&self, _: Request<pb::ListInstancesRequest>) -> Replies<pb::ListInstancesResponse> {
-        let parts = stream::iter(self.0.instances.list().await?).map(|machine| machine.in_brief()).chunks(LIST_CHUNK);
-        let parts = parts.map(|instances| pb::ListInstancesResponse { instances, complete: false });
-        let end = pb::ListInstancesResponse { instances: vec![], complete: true };
-        Ok(Response::new(parts.chain(stream::iter([end])).map(Ok).boxed()))
+        list_in_parts(self.0.instances.list().await?.iter().map(Machine::in_brief).collect())
     }
 
     async fn check_drift(&self, request: Request<pb::CheckDriftRequest>) -> Reply<pb::CheckDriftResponse> {
-        self.0.check_drift(request.into_inner()).await.map(Response::new)
+        self.0.drift.check_drift(request.into_inner()).await.map(Response::new)
     }
 
     async fn register_instance(
         &self,
         request: Request<pb::RegisterInstanceRequest>,
     ) -> Reply<pb::RegisterInstanceResponse> {
-        self.0.register(request.into_inner()).await.map(Response::new)
+        self.0.tagger.register(request.into_inner()).await.map(Response::new)
     }
 
     async fn watch_events(&self, _: Request<pb::WatchEventsRequest>) -> Replies<pb::WatchEventsResponse> {
-        let events = self.0.clone().events().map(|event| Ok(pb::WatchEventsResponse { event: Some(event) }));
+        let events = self.0.events.clone().events().map(|event| Ok(pb::WatchEventsResponse { event: Some(event) }));
         Ok(Response::new(events.boxed()))
     }
 
@@ -210,14 +192,13 @@ impl ProviderService for Provider {
         if id.is_empty() {
             return Err(Status::invalid_argument("id: is required"));
         }
-        self.0.acknowledge(&id).await?;
+        self.0.events.acknowledge(&id).await?;
         Ok(Response::new(pb::AcknowledgeEventResponse {}))
     }
 
     async fn sweep(&self, request: Request<pb::SweepRequest>) -> Reply<pb::SweepResponse> {
-        self.to_the_end(
-            |cloud| async move { Ok(cloud.sweep(request.into_inner()).await.map(|()| pb::SweepResponse {})?) },
-        )
-        .await
+        let cloud = self.0.clone();
+        detached(async move { Ok(cloud.sweeper.sweep(request.into_inner()).await.map(|()| pb::SweepResponse {})?) })
+            .await
     }
 }

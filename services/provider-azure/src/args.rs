@@ -79,7 +79,7 @@ pub struct Settings {
     #[arg(long, env = "SYSTEM_NAMESPACE", default_value = "kube-system")]
     pub system_namespace: String,
 
-    /// Who builds the nodes: aksscriptless (this provider) or aksmachineapi (AKS)
+    /// Who builds the nodes: aksscriptless (this provider), or aksmachineapi or aksmachineapiheaderbatch (AKS)
     #[arg(long, env = "PROVISION_MODE", default_value = "aksscriptless", value_parser = Mode::parse)]
     pub provision_mode: Mode,
     /// The agent pool, of mode Machines, that holds the machines
@@ -167,15 +167,20 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     Scriptless,
-    Machines,
+    /// `batched` asks for machines that are alike in one request.
+    Machines {
+        batched: bool,
+    },
 }
 
 impl Mode {
     fn parse(text: &str) -> Result<Self, String> {
         match text {
             "aksscriptless" => Ok(Self::Scriptless),
-            "aksmachineapi" => Ok(Self::Machines),
-            _ => Err(format!("Tenon has no provision mode {text:?}; use aksscriptless or aksmachineapi")),
+            "aksmachineapi" => Ok(Self::Machines { batched: false }),
+            "aksmachineapiheaderbatch" => Ok(Self::Machines { batched: true }),
+            "bootstrappingclient" => Err("that mode's server exists only inside AKS's own control plane; use aksmachineapi, in which AKS builds the nodes too".into()),
+            _ => Err(format!("{text:?} is not aksscriptless, aksmachineapi or aksmachineapiheaderbatch")),
         }
     }
 }
@@ -212,7 +217,7 @@ impl Settings {
             ensure!(value.chars().all(|c| c.is_alphanumeric() || "-_.()".contains(c)), "{flag}: {value:?} is no name");
         }
         match self.provision_mode {
-            Mode::Machines => {
+            Mode::Machines { .. } => {
                 self.use_sig = true;
                 // AKS is told only an image's name and version, so any subscription will do in its ID.
                 if self.sig_subscription_id.is_empty() {
@@ -246,7 +251,7 @@ impl Settings {
     }
 
     pub fn has_machines(&self) -> bool {
-        self.provision_mode == Mode::Machines || self.manage_existing_aks_machines
+        self.provision_mode != Mode::Scriptless || self.manage_existing_aks_machines
     }
 
     pub fn is_overlay(&self) -> bool {
@@ -287,8 +292,8 @@ pub mod tests {
     #[test]
     fn bad_flags_are_refused_by_name() {
         for (flags, complaint) in [
-            (&["--provision-mode=bootstrappingclient"][..], r#"no provision mode "bootstrappingclient""#),
-            (&["--provision-mode=aksmachineapiheaderbatch"], r#"no provision mode "aksmachineapiheaderbatch""#),
+            (&["--provision-mode=bootstrappingclient"][..], "only inside AKS's own control plane"),
+            (&["--provision-mode=other"], r#""other" is not aksscriptless"#),
             (&["--provision-mode=aksmachineapi", "--aks-machines-pool-name="], "AKS_MACHINES_POOL_NAME) is needed"),
             (&["--ssh-public-key="], "needs --ssh-public-key"),
             (&["--network-plugin=none"], "--network-plugin-mode must be empty"),

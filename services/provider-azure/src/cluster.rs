@@ -15,11 +15,11 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
 use tenon_model::keys;
+use tenon_provider_kit::Cache;
+use tokio::sync::watch;
 
-use crate::Azure;
 use crate::args::Settings;
 use crate::arm::{Error, Result};
-use crate::cached::Cached;
 use crate::class::Version;
 use crate::names::label;
 
@@ -34,9 +34,39 @@ pub struct NodeFacts {
     pub kubelet_identity: String,
     /// Its size and zone, if it is a spot machine.
     pub spot: Option<(String, String)>,
-    /// AKS has seen Azure's notice of eviction.
-    pub is_preempted: bool,
+    pub notice: Option<Notice>,
     pub is_leaving: bool,
+}
+
+/// What AKS has seen among a spot VM's scheduled events. It sets one condition for both kinds.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Notice {
+    /// With the time, if it is known.
+    Eviction(Option<Timestamp>),
+    /// In AKS's words.
+    Advice(String),
+}
+
+impl Notice {
+    /// From a message such as `Preempt Scheduled: Tue, 03 Feb 2026 10:15:30 GMT. For more information, …`.
+    fn read(message: &str) -> Self {
+        if let Some(rest) = message.strip_prefix("Preempt Scheduled") {
+            let time = rest.trim_start_matches([':', ' ']).split('.').next().unwrap_or_default();
+            Self::Eviction(jiff::fmt::rfc2822::parse(time).ok().map(|time| time.timestamp()))
+        } else if message.starts_with("Preempt Started") {
+            Self::Eviction(None)
+        } else {
+            Self::Advice(message.chars().take(300).collect())
+        }
+    }
+}
+
+/// The time for new images that AKS publishes for the cluster.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Window {
+    Open,
+    Closed,
+    Unpublished,
 }
 
 #[derive(Default)]
@@ -46,14 +76,57 @@ struct Nodes {
 }
 
 pub struct Cluster {
+    settings: Arc<Settings>,
     client: Client,
     nodes: Mutex<Nodes>,
-    token: Cached<Token>,
+    /// Changes when a Node with a notice does.
+    noticed: watch::Sender<()>,
+    token: Cache<Token>,
 }
 
 impl Cluster {
-    pub fn new(client: Client) -> Self {
-        Self { client, nodes: Mutex::default(), token: Cached::default() }
+    pub fn new(settings: Arc<Settings>, client: Client) -> Self {
+        Self { settings, client, nodes: Mutex::default(), noticed: watch::Sender::new(()), token: Cache::default() }
+    }
+
+    pub async fn follow_nodes(self: Arc<Self>) {
+        let api = Api::<Node>::all(self.client.clone());
+        let mut events = pin!(watcher(api, Config::default().labels(keys::NODE_POOL)).default_backoff());
+        let mut listed = HashMap::new();
+        while let Some(event) = events.next().await {
+            let mut nodes = self.nodes.lock();
+            nodes.is_current = matches!(event, Ok(Event::InitDone | Event::Apply(_) | Event::Delete(_)));
+            match event {
+                Ok(Event::Init) => listed.clear(),
+                Ok(Event::InitApply(node)) => listed.extend(facts(&self.settings, &node)),
+                Ok(Event::InitDone) => {
+                    nodes.by_vm = std::mem::take(&mut listed);
+                    self.noticed.send_replace(());
+                }
+                Ok(Event::Apply(node)) => {
+                    let facts = facts(&self.settings, &node);
+                    self.noticed.send_if_modified(|()| facts.as_ref().is_some_and(|(_, node)| node.notice.is_some()));
+                    nodes.by_vm.extend(facts);
+                }
+                Ok(Event::Delete(node)) => drop(facts(&self.settings, &node).map(|(vm, _)| nodes.by_vm.remove(&vm))),
+                Err(error) => tracing::warn!(%error, "cannot watch Nodes, so notices of eviction may be missed"),
+            }
+        }
+    }
+
+    pub fn notice_changes(&self) -> watch::Receiver<()> {
+        self.noticed.subscribe()
+    }
+
+    /// The Nodes that have a notice, by the name of their VM.
+    pub fn with_notices(&self) -> Vec<(String, NodeFacts)> {
+        let nodes = self.nodes.lock();
+        nodes
+            .by_vm
+            .iter()
+            .filter(|(_, node)| node.notice.is_some())
+            .map(|(vm, node)| (vm.clone(), node.clone()))
+            .collect()
     }
 
     /// As last seen.
@@ -68,8 +141,8 @@ impl Cluster {
     }
 
     /// A token that works now. AKS replaces them, so one that was fixed at start-up ends in nodes that never join.
-    pub async fn bootstrap_token(&self, settings: &Settings) -> Result<Arc<Token>> {
-        let given = settings.kubelet_bootstrap_token.as_ref();
+    pub async fn bootstrap_token(&self) -> Result<Arc<Token>> {
+        let given = self.settings.kubelet_bootstrap_token.as_ref();
         let load = async {
             let secrets = Api::<Secret>::namespaced(self.client.clone(), "kube-system");
             let lasting = |why: &str| Error { status: 404, ..Error::new("NoBootstrapToken", why) };
@@ -86,14 +159,15 @@ impl Cluster {
                 Err(_) => Err(Error::new("NoBootstrapToken", "the Secrets of kube-system cannot be listed just now")),
             }
         };
-        self.token.get(TOKEN_LIFETIME, load).await
+        self.token.get("", TOKEN_LIFETIME, load).await
     }
 
-    pub async fn is_maintenance_window_open(&self, namespace: &str) -> std::result::Result<bool, String> {
+    pub async fn maintenance_window(&self) -> std::result::Result<Window, String> {
+        let namespace = &self.settings.system_namespace;
         let map = Api::<ConfigMap>::namespaced(self.client.clone(), namespace).get_opt(WINDOW).await;
         let data = map.map(|map| map.and_then(|map| map.data).unwrap_or_default()).map_err(|error| error.to_string());
-        let open = data.and_then(|data| is_open(&data, Timestamp::now()));
-        open.map_err(|why| format!("the ConfigMap {namespace}/{WINDOW} cannot be read: {why}"))
+        let window = data.and_then(|data| window_at(&data, Timestamp::now()));
+        window.map_err(|why| format!("the ConfigMap {namespace}/{WINDOW} cannot be read: {why}"))
     }
 }
 
@@ -109,16 +183,15 @@ fn live_token(secrets: &[Secret], given: Option<&Token>, now: Timestamp) -> Opti
     live.max().map(|(.., token)| Token::new(token))
 }
 
-/// Without a window, any time will do.
-fn is_open(data: &BTreeMap<String, String>, now: Timestamp) -> std::result::Result<bool, String> {
+fn window_at(data: &BTreeMap<String, String>, now: Timestamp) -> std::result::Result<Window, String> {
     let keys = ["start", "end"].map(|end| format!("aksManagedNodeOSUpgradeSchedule-{end}"));
     let field = |key: &String| data.get(key).map_or("", |text| text.trim());
     if keys.iter().all(|key| field(key).is_empty()) {
-        return Ok(true);
+        return Ok(Window::Unpublished);
     }
     let time =
         |key| field(key).parse::<Timestamp>().map_err(|_| format!("{key} is not a time such as 2026-01-31T22:00:00Z"));
-    Ok((time(&keys[0])?..time(&keys[1])?).contains(&now))
+    Ok(if (time(&keys[0])?..time(&keys[1])?).contains(&now) { Window::Open } else { Window::Closed })
 }
 
 /// The name of a Node's VM, and what we keep of the Node.
@@ -136,29 +209,12 @@ fn facts(settings: &Settings, node: &Node) -> Option<(String, NodeFacts)> {
         kubelet_identity: label(label::KUBELET_IDENTITY),
         spot: (label(keys::CAPACITY_TYPE) == keys::SPOT && spec.provider_id.is_some())
             .then(|| (label(keys::INSTANCE_TYPE), label(keys::ZONE))),
-        is_preempted: conditions.any(|it| it.type_ == "PreemptionScheduled" && it.status == "True"),
+        notice: (conditions.find(|it| it.type_ == "PreemptionScheduled" && it.status == "True"))
+            .map(|it| Notice::read(it.message.as_deref().unwrap_or_default())),
         is_leaving: node.metadata.deletion_timestamp.is_some()
             || spec.taints.iter().flatten().any(|taint| taint.key == keys::DISRUPTED_TAINT),
     };
     Some((vm, facts))
-}
-
-pub async fn follow_nodes(azure: Arc<Azure>) {
-    let api = Api::<Node>::all(azure.cluster.client.clone());
-    let mut events = pin!(watcher(api, Config::default().labels(keys::NODE_POOL)).default_backoff());
-    let mut listed = HashMap::new();
-    while let Some(event) = events.next().await {
-        let mut nodes = azure.cluster.nodes.lock();
-        nodes.is_current = matches!(event, Ok(Event::InitDone | Event::Apply(_) | Event::Delete(_)));
-        match event {
-            Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(node)) => listed.extend(facts(&azure.settings, &node)),
-            Ok(Event::InitDone) => nodes.by_vm = std::mem::take(&mut listed),
-            Ok(Event::Apply(node)) => nodes.by_vm.extend(facts(&azure.settings, &node)),
-            Ok(Event::Delete(node)) => drop(facts(&azure.settings, &node).map(|(vm, _)| nodes.by_vm.remove(&vm))),
-            Err(error) => tracing::warn!(%error, "cannot watch Nodes, so notices of eviction may be missed"),
-        }
-    }
 }
 
 #[cfg(test)]
@@ -199,17 +255,30 @@ mod tests {
     }
 
     #[test]
-    fn a_window_is_open_if_absent_and_unknown_if_broken() {
+    fn only_a_preemption_is_an_eviction() {
+        let scheduled = "Preempt Scheduled: Thu, 01 Jan 2026 12:00:00 GMT. For more information, see the docs.";
+        assert_eq!(Notice::read(scheduled), Notice::Eviction(Some(noon())));
+        assert_eq!(
+            ["Preempt Scheduled: soon", "Preempt Started"].map(Notice::read),
+            [const { Notice::Eviction(None) }; 2]
+        );
+        for advice in ["SpotRebalanceRecommendation Advisory", ""] {
+            assert_eq!(Notice::read(advice), Notice::Advice(advice.into()));
+        }
+    }
+
+    #[test]
+    fn a_window_is_unknown_if_broken() {
         let window = |start: &str, end: &str| {
             let fields = [("start", start), ("end", end)];
-            is_open(
+            window_at(
                 &fields.map(|(key, text)| (format!("aksManagedNodeOSUpgradeSchedule-{key}"), text.into())).into(),
                 noon(),
             )
         };
-        assert_eq!(window("", ""), Ok(true));
-        assert_eq!(window("2026-01-01T12:30:00+01:00", "2026-01-01T13:00:00Z"), Ok(true));
-        assert_eq!(window("2026-01-02T00:00:00Z", "2026-01-03T00:00:00Z"), Ok(false));
+        assert_eq!(window("", ""), Ok(Window::Unpublished));
+        assert_eq!(window("2026-01-01T12:30:00+01:00", "2026-01-01T13:00:00Z"), Ok(Window::Open));
+        assert_eq!(window("2026-01-02T00:00:00Z", "2026-01-03T00:00:00Z"), Ok(Window::Closed));
         assert!(window("2026-01-01T00:00:00Z", "").unwrap_err().contains("-end is not a time"));
     }
 }

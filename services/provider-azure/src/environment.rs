@@ -13,7 +13,7 @@ use azure_identity::{
 use serde::Deserialize;
 use url::Url;
 
-use crate::args::SignIn;
+use crate::args::{Mode, Settings, SignIn};
 
 const PUBLIC: &str = "AzurePublicCloud";
 /// Each with its Resource Manager and its sign-in host.
@@ -83,6 +83,16 @@ impl Environment {
         CLOUDS.iter().map(|cloud| cloud.0).find(|name| name.eq_ignore_ascii_case(&self.name))
     }
 
+    /// Refuses a mode whose nodes could never join in this cloud.
+    pub fn check(&self, settings: &Settings) -> Result<()> {
+        ensure!(
+            settings.provision_mode != Mode::Scriptless || self.known_name().is_none_or(|name| name == PUBLIC),
+            "aksscriptless needs the public cloud's image gallery and registry, which {} lacks; use --provision-mode=aksmachineapi",
+            self.name
+        );
+        Ok(())
+    }
+
     /// Only the public cloud publishes prices.
     pub fn pricing_endpoint(&self) -> Option<Url> {
         let is_public = self.resource_manager.as_str().trim_end_matches('/') == CLOUDS[0].1;
@@ -132,5 +142,29 @@ impl Environment {
                  AZURE_CLIENT_SECRET or --use-managed-identity"
             ),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::args::tests::settings;
+
+    #[test]
+    fn only_aks_can_build_nodes_in_a_national_cloud() {
+        let works = |mode: &str| {
+            CLOUDS.map(|(name, manager, authority)| {
+                let (resource_manager, authority) = (manager.parse().unwrap(), authority.parse().unwrap());
+                let cloud = Environment {
+                    name: name.into(),
+                    tenant: String::new(),
+                    resource_manager,
+                    audience: String::new(),
+                    authority,
+                };
+                cloud.check(&settings(&["--provision-mode", mode]).unwrap()).is_ok()
+            })
+        };
+        assert_eq!((works("aksscriptless"), works("aksmachineapi")), ([true, false, false], [true; 3]));
     }
 }

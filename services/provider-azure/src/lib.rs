@@ -1,12 +1,11 @@
 //! The provider for AKS.
 //!
-//! `service` speaks the provider contract. `class` resolves AKSNodeClasses, `catalog` says what can be bought, `launch`
+//! `service` speaks the provider contract. `resolve` resolves AKSNodeClasses, `catalog` says what can be bought, `launch`
 //! buys it, and `fleet` finds, watches and deletes what was bought. They reach Azure through `arm`, and read Kubernetes
 //! through `cluster`. All that matters is kept on Azure's resources, so replicas share nothing and may restart at will.
 
 mod args;
 mod arm;
-mod cached;
 mod catalog;
 mod class;
 mod cluster;
@@ -15,9 +14,12 @@ mod environment;
 mod fleet;
 mod launch;
 mod names;
+mod network;
+mod paths;
+mod refusal;
+mod resolve;
 mod service;
-
-use std::sync::Arc;
+mod tags;
 
 use anyhow::Context;
 pub use args::Args;
@@ -25,25 +27,11 @@ use clap::Parser;
 pub use crd::crd;
 use tenon_proto::provider::v1::provider_service_server::ProviderServiceServer;
 use tenon_rpc::{MAX_MESSAGE_BYTES, Service};
-use tokio::task::JoinSet;
 use tonic::service::Routes;
 
-use crate::args::Settings;
 use crate::environment::Environment;
 
 const DEFAULT_PORT: u16 = 7404;
-
-/// One cluster's part of Azure, and what this replica remembers of it.
-struct Azure {
-    settings: Settings,
-    environment: Environment,
-    arm: arm::Arm,
-    cluster: cluster::Cluster,
-    market: catalog::Market,
-    galleries: class::Galleries,
-    network: cached::Cached<launch::Network>,
-    fleet: fleet::Fleet,
-}
 
 /// Tenon's provider for AKS.
 #[derive(Parser)]
@@ -64,28 +52,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let service = Service::start("tenon-provider-azure", DEFAULT_PORT, &args.service)?;
     let settings = args.settings.checked()?;
     let environment = Environment::choose(&args.sign_in)?;
+    environment.check(&settings)?;
     // First, because it installs the cryptography that every TLS client uses.
     let kube = args.kube.client().await?;
     let http = arm::http_client().context("setting up TLS; are the system's CA certificates installed?")?;
-    let azure = Arc::new(Azure {
-        arm: arm::Arm::new(http.clone(), &environment, environment.credential(&args.sign_in, &http)?),
-        cluster: cluster::Cluster::new(kube),
-        market: catalog::Market::new(
-            http,
-            settings.pricing_endpoint.clone().or_else(|| environment.pricing_endpoint()),
-        ),
-        galleries: Default::default(),
-        network: Default::default(),
-        fleet: Default::default(),
-        environment,
-        settings,
-    });
-
-    let mut readers = JoinSet::new();
-    readers.spawn(catalog::keep_current(azure.clone()));
-    readers.spawn(cluster::follow_nodes(azure.clone()));
-
-    let provider = ProviderServiceServer::new(service::Provider(azure))
+    let arm = arm::Arm::new(http.clone(), &environment, environment.credential(&args.sign_in, &http)?);
+    let provider = ProviderServiceServer::new(service::Provider::start(settings, environment, arm, http, kube))
         .max_decoding_message_size(MAX_MESSAGE_BYTES)
         .max_encoding_message_size(MAX_MESSAGE_BYTES);
     // Ready even if Azure refuses us: the node classes are where users learn of that.

@@ -1,8 +1,6 @@
 //! The names of labels, tags and Azure's resources.
 
-use sha2::{Digest, Sha256};
-
-use crate::args::Settings;
+use tenon_model::stable_hash;
 
 pub mod label {
     macro_rules! labels {
@@ -51,6 +49,8 @@ pub mod annotation {
     pub const MACHINE: &str = "karpenter.azure.com/aks-machine-resource-id";
     /// On a class: its hash when Tenon took it over, then Karpenter's hash version and hash of the time.
     pub const ADOPTED: &str = "tenon.dev/adopted-hashes";
+    /// On a class: until when it keeps the images that Karpenter had chosen.
+    pub const IMAGES_HELD: &str = "tenon.dev/images-held-until";
 }
 
 pub mod tag {
@@ -71,10 +71,6 @@ pub mod tag {
 /// The zone label of a machine that is in no zone.
 pub const REGIONAL: &str = "0";
 
-pub fn hash(text: &str) -> u64 {
-    Sha256::digest(text).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
-}
-
 pub fn check_tag((key, value): (&str, &str)) -> Result<(), &'static str> {
     if key.is_empty() || key.chars().count() > 512 || key.contains(['<', '>', '%', '&', '?', '\\']) {
         return Err(r"needs a key of 1 to 512 characters, none of them < > % & ? or \");
@@ -89,7 +85,7 @@ fn shortened(claim: &str, most: usize) -> String {
         return claim.into();
     }
     let start: String = claim.chars().take(most - 11).map(|c| if is_plain(c) { c } else { '-' }).collect();
-    format!("{start}-{:010x}", hash(claim) >> 24)
+    format!("{start}-{:010x}", stable_hash(claim) >> 24)
 }
 
 pub fn machine_name(claim: &str) -> String {
@@ -132,13 +128,6 @@ impl Subnet {
     pub fn vnet_id(&self) -> &str {
         &self.id[..self.id.len() - "/subnets/".len() - self.name.len()]
     }
-
-    /// Whether AKS made it, rather than the user.
-    pub fn is_managed(&self, settings: &Settings) -> bool {
-        self.group.eq_ignore_ascii_case(&settings.node_resource_group)
-            && self.vnet.to_lowercase().strip_prefix("aks-vnet-").is_some_and(is_cluster_number)
-            && self.name.eq_ignore_ascii_case("aks-subnet")
-    }
 }
 
 /// AKS puts such a number in the names of a cluster's resources.
@@ -146,76 +135,9 @@ pub fn is_cluster_number(text: &str) -> bool {
     text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Paths of resources.
-impl Settings {
-    pub fn subscription(&self, rest: &str) -> String {
-        format!("/subscriptions/{}/providers/{rest}", self.subscription_id)
-    }
-
-    pub fn node_group(&self, rest: &str) -> String {
-        format!("/subscriptions/{}/resourceGroups/{}/providers/{rest}", self.subscription_id, self.node_resource_group)
-    }
-
-    pub fn vm(&self, name: &str) -> String {
-        self.node_group(&format!("Microsoft.Compute/virtualMachines/{name}"))
-    }
-
-    pub fn nic(&self, name: &str) -> String {
-        self.node_group(&format!("Microsoft.Network/networkInterfaces/{name}"))
-    }
-
-    pub fn managed_cluster(&self) -> String {
-        format!(
-            "/subscriptions/{}/resourceGroups/{}/providers/Microsoft.ContainerService/managedClusters/{}",
-            self.subscription_id, self.resource_group, self.cluster_name
-        )
-    }
-
-    pub fn machines_pool(&self) -> String {
-        format!("{}/agentPools/{}", self.managed_cluster(), self.aks_machines_pool_name)
-    }
-
-    pub fn machine(&self, name: &str) -> String {
-        format!("{}/machines/{name}", self.machines_pool())
-    }
-
-    /// Exactly as Azure's cloud controller writes it on the Node, however ARM spelt the VM's ID.
-    pub fn provider_id(&self, vm: &str) -> String {
-        format!(
-            "azure:///subscriptions/{}/resourceGroups/{}/providers/Microsoft.Compute/virtualMachines/{}",
-            self.subscription_id.to_lowercase(),
-            self.node_resource_group.to_lowercase(),
-            vm.to_lowercase()
-        )
-    }
-
-    /// The name of the VM that a provider ID means, if it is in the cluster's resource group.
-    pub fn vm_of(&self, provider_id: &str) -> Option<String> {
-        let name = last_segment(provider_id);
-        let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-        (is_name && self.provider_id(name).eq_ignore_ascii_case(provider_id)).then(|| name.to_lowercase())
-    }
-
-    pub fn zone_label(&self, zone: Option<&str>) -> String {
-        zone.map_or(REGIONAL.into(), |zone| format!("{}-{zone}", self.location))
-    }
-
-    /// The node resource group as AKS fits it into a label's value.
-    pub fn cluster_label(&self) -> String {
-        let safe = |c: char| if c.is_ascii_alphanumeric() || "_.".contains(c) { c } else { '-' };
-        let mut value: String = self.node_resource_group.chars().map(safe).take(63).collect();
-        if value.ends_with(['-', '_', '.']) {
-            value.truncate(62);
-            value.push('z');
-        }
-        value
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::args::tests::settings;
 
     #[test]
     fn long_and_dotted_claims_get_valid_and_distinct_names() {
@@ -227,21 +149,5 @@ mod tests {
         assert_eq!((machine_name(&long("aaaaa")).len(), vm_name(&long("aaaaa")).len()), (34, 63));
         assert_ne!(machine_name(&long("aaaaa")), machine_name(&long("aaaab")));
         assert!(machine_name("a.b-x7k2p").starts_with("a-b-x7k2p-"));
-    }
-
-    #[test]
-    fn provider_ids_are_read_in_any_case_and_written_in_one() {
-        let settings = settings(&[]).unwrap();
-        let id = "azure:///subscriptions/sub/resourceGroups/mc_shop/providers/Microsoft.Compute/virtualMachines/aks-a";
-        assert_eq!(settings.provider_id("AKS-A"), id);
-        assert_eq!(settings.vm_of(&id.to_uppercase()).as_deref(), Some("aks-a"));
-        for foreign in [&id.replace("mc_shop", "other"), &id.replace("aks-a", ".."), "aws:///a/i-1", ""] {
-            assert_eq!(settings.vm_of(foreign), None, "{foreign}");
-        }
-    }
-
-    #[test]
-    fn the_cluster_label_is_a_valid_value() {
-        assert_eq!(settings(&["--node-resource-group=MC_(shop)"]).unwrap().cluster_label(), "MC_-shop-z");
     }
 }

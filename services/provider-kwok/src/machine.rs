@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use tenon_model::{AttachLimits, Labels, keys};
 
 use crate::slim;
@@ -93,17 +92,12 @@ impl Machine {
 pub fn name_for(claim_name: &str, claim_uid: &str) -> String {
     // It is also the value of the hostname label, which may have 63 characters.
     let stem: String = claim_name.chars().take(47).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
-    format!("kwok-{stem}-{:010x}", hash(claim_uid) >> 24)
-}
-
-/// The same in every replica and version.
-pub fn hash(text: &str) -> u64 {
-    Sha256::digest(text).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+    format!("kwok-{stem}-{:010x}", tenon_model::stable_hash(claim_uid) >> 24)
 }
 
 /// A made-up address, away from the usual range of Services.
 pub fn address(identity: &str) -> String {
-    let [a, b, c, ..] = hash(identity).to_le_bytes();
+    let [a, b, c, ..] = tenon_model::stable_hash(identity).to_le_bytes();
     format!("10.{}.{b}.{}", a | 128, c % 254 + 1)
 }
 

@@ -118,16 +118,20 @@ impl ProviderService for Provider {
         &self,
         request: Request<pb::PreviewNodeClassRequest>,
     ) -> Reply<pb::PreviewNodeClassResponse> {
-        let pb::PreviewNodeClassRequest { node_class, cluster } = request.into_inner();
-        let request = pb::ResolveNodeClassRequest { node_class, cluster, reports: vec![] };
+        let pb::PreviewNodeClassRequest { node_class, cluster, pools } = request.into_inner();
+        let request = pb::ResolveNodeClassRequest { node_class, cluster, reports: vec![], pools };
         let resolved = self.resolve_node_class(Request::new(request)).await?;
-        Ok(Response::new(pb::PreviewNodeClassResponse { resolved: Some(resolved.into_inner()) }))
+        Ok(Response::new(pb::PreviewNodeClassResponse { resolved: Some(resolved.into_inner()), denials: vec![] }))
     }
 
     async fn get_catalog(&self, request: Request<pb::GetCatalogRequest>) -> Reply<pb::GetCatalogResponse> {
         let is_known = request.get_ref().known_revision == self.catalog_revision;
         let instance_types = if is_known { vec![] } else { self.cloud.catalog().instance_types.to_wire() };
-        Ok(Response::new(pb::GetCatalogResponse { revision: self.catalog_revision.clone(), instance_types }))
+        Ok(Response::new(pb::GetCatalogResponse {
+            revision: self.catalog_revision.clone(),
+            instance_types,
+            prices_estimated: false,
+        }))
     }
 
     async fn get_prices(&self, request: Request<pb::GetPricesRequest>) -> Reply<pb::GetPricesResponse> {
@@ -141,7 +145,7 @@ impl ProviderService for Provider {
                 Some(pb::Price { remaining, available: remaining > 0, ..*terms })
             })
             .collect();
-        Ok(Response::new(pb::GetPricesResponse { revision: revision(&prices), prices, shortages: vec![] }))
+        Ok(Response::new(pb::GetPricesResponse { revision: revision(&prices), prices, ..Default::default() }))
     }
 
     async fn create_instance(&self, request: Request<pb::CreateInstanceRequest>) -> Reply<pb::CreateInstanceResponse> {
@@ -247,7 +251,7 @@ fn is_node_name(name: &str) -> bool {
 }
 
 fn revision(content: &impl std::fmt::Debug) -> String {
-    format!("{:016x}", machine::hash(&format!("{content:?}")))
+    format!("{:016x}", tenon_model::stable_hash(format!("{content:?}")))
 }
 
 fn image_or_default(image: &str) -> &str {
@@ -323,5 +327,6 @@ fn event(interruption: Interruption) -> pb::Event {
             ..Default::default()
         }),
         message,
+        ..Default::default()
     }
 }

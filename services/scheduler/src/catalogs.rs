@@ -163,6 +163,7 @@ impl Fetched {
                 instance_types: checked(Convert::from_wire(reply.instance_types).context("instance_types")?)?,
                 well_known_labels: handshake.well_known_labels.clone(),
                 label_aliases: handshake.label_aliases.clone(),
+                prices_estimated: reply.prices_estimated,
                 ..Catalog::default()
             });
             *self = Self { revision: reply.revision, priced: base.clone(), base, prices_revision: String::new() };
@@ -181,6 +182,7 @@ impl Fetched {
             if reply.revision != self.prices_revision || reply.revision.is_empty() {
                 self.priced = Arc::new(Catalog {
                     shortages: Convert::from_wire(reply.shortages).context("shortages")?,
+                    prices_estimated: reply.prices_estimated,
                     ..with_prices(&self.base, &reply.prices)?
                 });
                 self.prices_revision = reply.revision;
@@ -194,6 +196,7 @@ impl Fetched {
 fn checked(mut instance_types: Vec<InstanceType>) -> anyhow::Result<Vec<InstanceType>> {
     let mut names = HashSet::new();
     for (index, instance_type) in instance_types.iter_mut().enumerate() {
+        instance_type.last_resort |= instance_type.has_gpus();
         let InstanceType { name, allocatable, offerings, labels, .. } = instance_type;
         ensure!(
             !name.is_empty() && names.insert(name.clone()),

@@ -11,7 +11,7 @@ use tenon_tests::kubelets::Machine;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::layer::{self, Layer, PROPAGATION};
+use crate::layer::{self, Layer, PROPAGATION, Reservation};
 use crate::moto::Moto;
 use crate::objects::tags;
 use crate::wire::{Query, first, items, text};
@@ -161,6 +161,30 @@ impl Aws {
         self.layer.account.lock().market.stock.clear();
     }
 
+    /// Lists then come in pages of this size.
+    pub fn set_page_size(&self, items: usize) {
+        self.layer.account.lock().page_size = items;
+    }
+
+    /// Throttles so many requests for the price list's later pages.
+    pub fn throttle_price_pages(&self, times: usize) {
+        self.layer.account.lock().market.throttled_pages = times;
+    }
+
+    /// Actions and instance types, in place of those that were forbidden before.
+    pub fn forbid(&self, what: &[&str]) {
+        self.layer.account.lock().forbidden = what.iter().map(ToString::to_string).collect();
+    }
+
+    pub fn impair(&self, zone: &str) {
+        self.layer.account.lock().impaired_zone = Some(zone.into());
+    }
+
+    pub fn reserve(&self, id: &str, instance_type: &str, zone: &str, size: usize) {
+        let reservation = Reservation { instance_type: instance_type.into(), zone: zone.into(), size };
+        self.layer.account.lock().reservations.insert(id.into(), reservation);
+    }
+
     /// While held, the caller of a fleet that was not filled hears nothing.
     pub fn hold_short_fleets(&self, hold: bool) {
         self.layer.holding.send_replace(hold);
@@ -175,8 +199,12 @@ impl Aws {
 
     /// Sends the two-minute warning.
     pub async fn interrupt(&self, instance: &Instance) {
+        self.interrupt_as_of(instance, jiff::Timestamp::now()).await;
+    }
+
+    pub async fn interrupt_as_of(&self, instance: &Instance, time: jiff::Timestamp) {
         let event = json!({
-            "version": "0", "id": instance.id, "source": "aws.ec2", "region": REGION, "time": jiff::Timestamp::now(),
+            "version": "0", "id": instance.id, "source": "aws.ec2", "region": REGION, "time": time,
             "detail-type": "EC2 Spot Instance Interruption Warning",
             "detail": {"instance-id": instance.id, "instance-action": "terminate"},
         });

@@ -43,6 +43,8 @@ pub struct Instance {
     pub instance_type: String,
     pub zone: String,
     pub capacity_type: String,
+    /// Empty for none.
+    pub reservation: String,
     pub image: String,
     /// At launch.
     pub tags: Tags,
@@ -82,6 +84,7 @@ impl Instance {
             let (memory, storage) = (mebibytes * MEBIBYTE, storage * 1024 * MEBIBYTE);
             [("cpu", cpu), ("memory", memory), ("ephemeral-storage", storage), ("pods", kubelet.max_pods)]
                 .into_iter()
+                .chain((shape.gpus > 0).then_some(("nvidia.com/gpu", shape.gpus)))
                 .collect()
         };
         // The hypervisor and the kernel keep some memory, and the kubelet reserves more.

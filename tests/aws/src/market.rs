@@ -10,12 +10,14 @@ use crate::wire::{Reply, element, fields, items, text};
 use crate::{REGION, ZONES};
 
 /// Dollars an hour on demand. They are few, since moto takes 10 ms to describe one.
-pub const TYPES: [(&str, f64); 12] = [
+pub const TYPES: [(&str, f64); 14] = [
     ("c5.large", 0.085),
     ("c5.xlarge", 0.17),
     ("c5.2xlarge", 0.34),
+    ("c5.metal", 4.08),
     ("c6i.large", 0.086),
     ("c6g.large", 0.068),
+    ("g4dn.xlarge", 0.526),
     ("m5.large", 0.096),
     ("m5.xlarge", 0.192),
     ("m5.2xlarge", 0.384),
@@ -31,6 +33,7 @@ pub struct Shape {
     pub architecture: String,
     pub cpus: i64,
     pub mebibytes: i64,
+    pub gpus: i64,
 }
 
 pub struct Market {
@@ -38,6 +41,8 @@ pub struct Market {
     pub prices: BTreeMap<String, f64>,
     /// By capacity type, where there is a limit: how many more can be had, and the error code after that.
     pub stock: HashMap<String, (usize, &'static str)>,
+    /// So many requests for a later page of the price list are throttled.
+    pub throttled_pages: usize,
 }
 
 impl Market {
@@ -48,11 +53,12 @@ impl Market {
                 architecture: text(item, &["processorInfo", "supportedArchitectures", "item"]),
                 cpus: text(item, &["vCpuInfo", "defaultVCpus"]).parse().unwrap(),
                 mebibytes: text(item, &["memoryInfo", "sizeInMiB"]).parse().unwrap(),
+                gpus: text(item, &["gpuInfo", "gpus", "item", "count"]).parse().unwrap_or(0),
             };
             (text(item, &["instanceType"]), shape)
         });
         let prices = TYPES.map(|(name, price)| (name.to_owned(), price)).into();
-        Self { shapes: shapes.into_iter().collect(), prices, stock: HashMap::new() }
+        Self { shapes: shapes.into_iter().collect(), prices, stock: HashMap::new(), throttled_pages: 0 }
     }
 
     pub fn price(&self, instance_type: &str, capacity_type: &str) -> f64 {
@@ -85,22 +91,34 @@ impl Market {
     }
 
     /// The Price List API's GetProducts.
-    pub fn products(&self, request: &Value) -> Reply {
+    pub fn products(&mut self, request: &Value, page_size: usize) -> Reply {
+        let start = request["NextToken"].as_str().map_or(0, |token| token.parse().unwrap());
+        if start > 0 && self.throttled_pages > 0 {
+            self.throttled_pages -= 1;
+            return Reply::json(400, &json!({"__type": "ThrottlingException", "message": "Rate exceeded"}));
+        }
         let filters = request["Filters"].as_array().cloned().unwrap_or_default();
         let products = self.prices.iter().filter_map(|(name, price)| {
+            let (tenancy, family) = match name.ends_with(".metal") {
+                true => ("Dedicated", "Compute Instance (bare metal)"),
+                false => ("Shared", "Compute Instance"),
+            };
             let attributes = json!({
-                "instanceType": name, "regionCode": REGION, "operatingSystem": "Linux", "tenancy": "Shared",
+                "instanceType": name, "regionCode": REGION, "operatingSystem": "Linux", "tenancy": tenancy,
                 "preInstalledSw": "NA", "capacitystatus": "Used", "marketoption": "OnDemand",
-                "productFamily": "Compute Instance", "serviceCode": "AmazonEC2",
+                "productFamily": family, "serviceCode": "AmazonEC2",
             });
             let matches = |filter: &Value| attributes[filter["Field"].as_str().unwrap_or_default()] == filter["Value"];
             let rate = json!({"unit": "Hrs", "pricePerUnit": {"USD": format!("{price:.10}")}});
             let product = json!({
-                "product": {"productFamily": "Compute Instance", "attributes": attributes, "sku": "SKU"},
+                "product": {"productFamily": family, "attributes": attributes, "sku": "SKU"},
                 "terms": {"OnDemand": {"SKU.TERM": {"priceDimensions": {"SKU.TERM.RATE": rate}}}},
             });
             filters.iter().all(matches).then(|| product.to_string())
         });
-        Reply::json(200, &json!({"FormatVersion": "aws_v1", "PriceList": products.collect::<Vec<_>>()}))
+        let mut page: Vec<_> = products.skip(start).collect();
+        let next = (page.len() > page_size).then(|| (start + page_size).to_string());
+        page.truncate(page_size);
+        Reply::json(200, &json!({"FormatVersion": "aws_v1", "PriceList": page, "NextToken": next}))
     }
 }

@@ -35,6 +35,11 @@ impl Query {
         self
     }
 
+    pub fn without(mut self, name: &str) -> Self {
+        self.0.remove(name);
+        self
+    }
+
     pub fn with_values(self, name: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
         (1..).zip(values).fold(self, |query, (index, value)| query.with(&format!("{name}.{index}"), value))
     }
@@ -112,6 +117,21 @@ impl Reply {
     pub fn error(status: u16, code: &str, message: &str) -> Self {
         let error = element("Error", &fields(&[("Code", code), ("Message", message)]));
         Self::new(status, "text/xml", element("Response", &element("Errors", &error)))
+    }
+
+    /// Of a reply that holds a whole `list`, the part that a request asks for.
+    pub fn page(mut self, list: &str, request: &Query, size: usize) -> Self {
+        if !self.status.is_success() {
+            return self;
+        }
+        let (start, places) = (request.get("NextToken").parse().unwrap_or(0), items(&self.body, list, |it| it.range()));
+        if places.len() > start + size {
+            let end = self.body.rfind("</").unwrap();
+            self.body.insert_str(end, &element("nextToken", &(start + size).to_string()));
+        }
+        let others = places.into_iter().enumerate().rev().filter(|(at, _)| !(start..start + size).contains(at));
+        others.for_each(|(_, place)| self.body.replace_range(place, ""));
+        self
     }
 
     #[track_caller]

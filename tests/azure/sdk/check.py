@@ -97,7 +97,7 @@ def check_calls(calls: list[dict[str, Any]]) -> set[str]:
     found: set[str] = set()
     unseen = set(MODELS)
     for call in calls:
-        if "/operations/" in call["path"] or call["status"] >= 400:
+        if "/operations/" in call["path"] or call["path"].endswith("/permissions") or call["status"] >= 400:
             continue
         pattern = next(pattern for pattern in MODELS if re.search(pattern + "$", call["path"]))
         unseen.discard(pattern)

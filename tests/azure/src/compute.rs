@@ -247,6 +247,32 @@ impl State {
         }
     }
 
+    /// The body is what the machines in the header share.
+    pub(crate) fn put_machines(&mut self, request: &Request) -> Reply {
+        let header: Value = serde_json::from_slice(request.headers["batchputmachine"].as_bytes()).unwrap();
+        let mut details = vec![];
+        for entry in header["batchMachines"].as_array().unwrap() {
+            let zones = Some(&entry["zones"]).filter(|zones| zones[0].is_string());
+            let body = merged(request.body.clone(), json!({"zones": zones, "properties": {"tags": entry["tags"]}}));
+            let (method, path) = (request.method.clone(), machine_id(text(&entry["machineName"])));
+            let reply = self.put_machine(&Request {
+                method,
+                path,
+                body,
+                query: Default::default(),
+                headers: Default::default(),
+            });
+            details.extend((reply.status >= 400).then(|| merged(reply.body, json!({"target": entry["machineName"]}))));
+        }
+        match details.is_empty() {
+            true => Reply::new(201, self.get(&request.path).clone()),
+            false => Reply::new(
+                400,
+                json!({"code": "BatchMachineClientError", "message": "Some were refused.", "details": details}),
+            ),
+        }
+    }
+
     pub(crate) fn put_machine(&mut self, request: &Request) -> Reply {
         let (id, properties) = (&request.path, &request.body["properties"]);
         let (pool, name) = id.split_once("/machines/").unwrap();

@@ -57,7 +57,8 @@ pub fn boot(state: &State, resource: &Value) -> Option<Machine> {
         }
         let flags = pairs(variables["KUBELET_FLAGS"], ' ');
         let mut reserved: Resources = flags["--kube-reserved"].parse().unwrap();
-        reserved.add(&flags["--eviction-hard"].replace(".available<", "=").parse().unwrap());
+        let memory = flags["--eviction-hard"].split(',').find_map(|signal| signal.strip_prefix("memory.available<"))?;
+        reserved.add(&format!("memory={memory}").parse().unwrap());
         let taints = flags["--register-with-taints"].split(',').map(taint).collect();
         (pairs(variables["KUBELET_NODE_LABELS"], ','), taints, flags["--max-pods"].parse().unwrap(), reserved)
     };

@@ -7,12 +7,14 @@ use serde_json::{Value, json};
 use crate::{LOCATION, State, text};
 
 /// Each series: its name around the vCPUs, GiB and dollars for each vCPU, and its architecture.
-const SERIES: [(&str, &str, i64, f64, &str); 5] = [
+const SERIES: [(&str, &str, i64, f64, &str); 6] = [
     ("D", "s_v5", 4, 0.048, "x64"),
     ("D", "s_v4", 4, 0.052, "x64"),
     ("D", "ps_v5", 4, 0.0385, "Arm64"),
     ("E", "s_v5", 8, 0.063, "x64"),
     ("F", "s_v2", 2, 0.0423, "x64"),
+    // With a GPU, and cheaper than any other.
+    ("NC", "as_T4_v3", 7, 0.01, "x64"),
 ];
 const CPUS: [i64; 4] = [2, 4, 8, 16];
 const SPOT_SHARE: f64 = 0.2;
@@ -31,6 +33,7 @@ pub fn skus() -> Vec<Value> {
                 ("MemoryGB", &(cpus * gibibytes).to_string()),
                 ("CpuArchitectureType", architecture),
                 ("HyperVGenerations", "V1,V2"),
+                ("GPUs", if letter == "NC" { "1" } else { "0" }),
                 ("MaxDataDiskCount", "8"),
                 ("LowPriorityCapable", "True"),
                 ("PremiumIO", "True"),

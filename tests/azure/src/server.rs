@@ -139,7 +139,14 @@ impl State {
         (all.into_iter().skip(start).take(length).collect(), link)
     }
 
-    fn prices(&self, request: &Request) -> Reply {
+    fn prices(&mut self, request: &Request) -> Reply {
+        let start = request.query.get("$skip").map_or(0, |count| count.parse().unwrap());
+        self.price_requests.push(start);
+        if start > 0 && self.throttled_price_pages > 0 {
+            self.throttled_price_pages -= 1;
+            return Reply::error(429, "TooManyRequests", "Slow down.")
+                .with("x-ms-ratelimit-retailprices-retry-after", 1);
+        }
         if request.headers.contains_key("authorization") {
             return Reply::error(400, "BadRequest", "the price list was sent a token");
         }
@@ -201,6 +208,7 @@ impl State {
         let absent = || Reply::error(404, "ResourceNotFound", &format!("The resource {path} was not found."));
         match (request.method.as_str(), &lower.rsplit('/').take(3).collect::<Vec<_>>()[..]) {
             ("GET", ["skus", ..]) => list(self.skus.clone(), 8),
+            ("GET", ["permissions", ..]) => list(vec![json!({"actions": ["*"], "notActions": self.not_actions})], 100),
             ("GET", ["usages", LOCATION, _]) => list(self.usages(), 100),
             ("GET", ["nodeimageversions", LOCATION, _]) => list(self.shared_images(), 100),
             ("GET", ["versions", definition, _]) => {
@@ -223,6 +231,9 @@ impl State {
             ) => list(self.all(kind).into_iter().map(|it| self.shown(it)).collect(), 4),
             ("GET", ["instanceview", ..]) if !self.get(parent).is_null() => Reply::new(200, self.instance_view(parent)),
             ("GET", _) if !self.get(path).is_null() => Reply::new(200, self.shown(self.get(path))),
+            ("PUT", [_, "machines", _]) if request.headers.contains_key("batchputmachine") => {
+                self.put_machines(request)
+            }
             ("PUT", [_, "machines", _]) => self.put_machine(request),
             ("POST", ["deletemachines", ..]) => self.delete_machines(&request.body),
             ("PUT", [_, "virtualmachines", _]) => self.put_vm(request),

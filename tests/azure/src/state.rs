@@ -73,6 +73,12 @@ pub struct State {
     pub never_join: bool,
     /// Where the next pages of lists are said to be, instead of here.
     pub link_origin: Option<String>,
+    /// What the provider's role leaves out.
+    pub not_actions: Vec<&'static str>,
+    /// So many requests for a later page of the price list are told to wait a second.
+    pub throttled_price_pages: usize,
+    /// The first row of each page of prices that was asked for.
+    pub price_requests: Vec<usize>,
     pub calls: Vec<Call>,
     /// By the name of their VM.
     pub kubelets: BTreeMap<String, Machine>,

@@ -142,7 +142,7 @@ async fn a_drifted_node_that_waits_for_an_offering_goes_soon_after_there_is_one(
 
     let sold_out = || {
         RpcFate::edit(|reply: &mut GetCatalogResponse| {
-            *reply = GetCatalogResponse { revision: "empty".into(), instance_types: vec![] }
+            *reply = GetCatalogResponse { revision: "empty".into(), instance_types: vec![], prices_estimated: false }
         })
     };
     proxy.on_call(move |method| if method == "GetCatalog" { sold_out() } else { RpcFate::Pass });

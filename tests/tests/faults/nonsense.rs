@@ -27,12 +27,13 @@ impl Nonsense {
                 RpcFate::edit(|reply: &mut ResolveNodeClassResponse| reply.status_json = "[1, 2".into())
             }
             ("GetCatalog", 2) => RpcFate::edit(|reply: &mut GetCatalogResponse| {
-                *reply = GetCatalogResponse { revision: "empty".into(), instance_types: vec![] };
+                *reply =
+                    GetCatalogResponse { revision: "empty".into(), instance_types: vec![], prices_estimated: false };
             }),
             ("GetCatalog", 3) => RpcFate::edit(|reply: &mut GetCatalogResponse| {
                 let offerings = vec![Offering { price: f64::NAN, available: true, ..Offering::default() }];
                 let instance_types = vec![InstanceType { name: "S".into(), offerings, ..InstanceType::default() }];
-                *reply = GetCatalogResponse { revision: "priceless".into(), instance_types };
+                *reply = GetCatalogResponse { revision: "priceless".into(), instance_types, prices_estimated: false };
             }),
             ("GetInstance", 2 | 3) => RpcFate::edit(|reply: &mut GetInstanceResponse| reply.gone = true),
             ("CheckDrift", 2 | 3) => RpcFate::edit(|reply: &mut CheckDriftResponse| {

@@ -67,8 +67,11 @@ impl Class {
     pub(super) async fn resolve(&mut self, provider: &Provider) -> anyhow::Result<()> {
         let mut refusals = 0;
         let look = async || {
-            let request =
-                pb::ResolveNodeClassRequest { node_class: self.wire(), cluster: self.cluster.clone(), reports: vec![] };
+            let request = pb::ResolveNodeClassRequest {
+                node_class: self.wire(),
+                cluster: self.cluster.clone(),
+                ..Default::default()
+            };
             let reply = match provider.client().resolve_node_class(request).await {
                 Ok(reply) => reply.into_inner(),
                 Err(status) => return passing("ResolveNodeClass", status),

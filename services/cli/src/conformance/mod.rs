@@ -96,7 +96,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 async fn free_rules(provider: &Provider, class: &mut Class, score: &mut Score<'_>) -> Option<(Pick, usize)> {
     let rule = "A list is well-formed, and its last message says that it is complete";
     let listed = score.rule("list", rule, provider.list()).await;
-    let rule = "A preview has a Ready condition";
+    let rule = "A preview has a Ready condition, and lacks no right";
     score.optional(Capability::PreviewNodeClass, "preview", rule, optional::preview(provider, class)).await;
     score.rule("resolve", "The node class becomes Ready", class.resolve(provider)).await?;
     let rule = "The catalogue is well-formed, and its revision stands for its content";

@@ -16,9 +16,11 @@ const MOST_RECIPE_BYTES: usize = 64 << 10;
 const LISTENING: Duration = Duration::from_secs(1);
 
 pub(super) async fn preview(provider: &Provider, class: &Class) -> anyhow::Result<()> {
-    let request = pb::PreviewNodeClassRequest { node_class: class.wire(), cluster: class.cluster.clone() };
-    let reply = provider.client().preview_node_class(request).await.map_err(failed("PreviewNodeClass"))?;
-    status_of(&reply.into_inner().resolved.context("the reply lacks `resolved`")?).map(drop)
+    let pools = vec![pb::OfferingSelector::default()];
+    let request = pb::PreviewNodeClassRequest { node_class: class.wire(), cluster: class.cluster.clone(), pools };
+    let reply = provider.client().preview_node_class(request).await.map_err(failed("PreviewNodeClass"))?.into_inner();
+    ensure!(reply.denials.is_empty(), "it lacks rights, so Tenon would never take over: {}", reply.denials.join("; "));
+    status_of(&reply.resolved.context("the reply lacks `resolved`")?).map(drop)
 }
 
 /// Also brings `catalog` up to date.
@@ -31,6 +33,11 @@ pub(super) async fn prices(provider: &Provider, class: &Class, catalog: &mut Cat
     let look = async || ask(&catalog.revision).await.map(Look::Done).or_else(|status| passing("GetPrices", status));
     let reply = provider.patiently(look).await?;
     ensure!(!reply.revision.is_empty(), "they have no `revision`");
+    let again = provider
+        .patiently(async || ask(&catalog.revision).await.map(Look::Done).or_else(|it| passing("GetPrices", it)));
+    let again = again.await?;
+    let is_same = again.revision != reply.revision || again.prices_estimated == reply.prices_estimated;
+    ensure!(is_same, "one revision came with `prices_estimated` and without");
     for pb::Price { instance_type_index: kind, offering_index: index, price, available, .. } in reply.prices {
         let offering = catalog.types.get_mut(kind as usize).and_then(|it| it.offerings.get_mut(index as usize));
         let offering = offering.with_context(|| format!("the catalogue has no offering {index} of type {kind}"))?;
@@ -106,12 +113,24 @@ pub(super) async fn events(provider: &Provider) -> anyhow::Result<()> {
     let mut stream = opened.ok().context("no headers came in 10 s")?.map_err(failed("WatchEvents"))?.into_inner();
     if let Ok(message) = timeout(LISTENING, stream.message()).await {
         let message = message.map_err(failed("WatchEvents"))?.context("the stream ended while the leader listened")?;
-        ensure!(message.event.is_some_and(|event| !event.id.is_empty()), "an event has no `id`");
+        check_event(&message.event.unwrap_or_default())?;
     }
     match provider.client().acknowledge_event(pb::AcknowledgeEventRequest::default()).await {
         Err(status) if status.code() == Code::Unimplemented => Err(failed("AcknowledgeEvent")(status)),
         _ => Ok(()),
     }
+}
+
+fn check_event(event: &pb::Event) -> anyhow::Result<()> {
+    ensure!(!event.id.is_empty(), "an event has no `id`");
+    ensure!(event.instance.is_some() || !event.instance_id.is_empty(), "an event names no instance");
+    ensure!(!event.instance_id.contains('/'), "`instance_id` is only what follows a provider ID's last slash");
+    ensure!(
+        event.deadline.is_none() || event.kind() == pb::EventKind::Interruption,
+        "only interruptions have a `deadline`"
+    );
+    ensure!(event.close_by_labels.is_empty() || event.failure.is_some(), "`close_by_labels` needs a `failure`");
+    Ok(())
 }
 
 pub(super) async fn sweep(it: &Launcher<'_>) -> anyhow::Result<()> {

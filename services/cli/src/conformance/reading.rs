@@ -2,13 +2,16 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use tenon_model::{CPU, InstanceType, MEMORY, PODS, RepairPolicy, keys};
 use tenon_proto::Convert;
 use tenon_proto::provider::v1 as pb;
 
 use super::class::Class;
 use super::provider::{Provider, failed, new_uid};
+
+/// Besides GPUs, which the core knows by itself.
+const ACCELERATORS: [&str; 3] = ["aws.amazon.com/neuron", "google.com/tpu", "habana.ai/gaudi"];
 
 pub(super) struct Catalog {
     pub(super) revision: String,
@@ -30,8 +33,9 @@ impl Pick {
         let rank =
             |capacity_type| [keys::ON_DEMAND, keys::SPOT].iter().position(|it| *it == capacity_type).unwrap_or(2);
         let open = all.filter(|(_, offering)| offering.available);
-        let best = open.min_by(|(_, a), (_, b)| {
-            rank(a.capacity_type()).cmp(&rank(b.capacity_type())).then(a.price.total_cmp(&b.price))
+        let best = open.min_by(|(one, a), (other, b)| {
+            let order = (one.last_resort, rank(a.capacity_type())).cmp(&(other.last_resort, rank(b.capacity_type())));
+            order.then(a.price.total_cmp(&b.price))
         });
         let (kind, offering) = best.context("none is")?;
         let alike = kind.offerings.iter().filter(|other| other.capacity_type() == offering.capacity_type());
@@ -52,6 +56,10 @@ pub(super) async fn handshake(provider: &Provider) -> anyhow::Result<pb::Handsha
         let is_whole = [group, version, kind, plural].iter().all(|part| !part.is_empty());
         ensure!(is_whole, "the node class kind {kind:?} needs a group, a version, a kind and a plural");
     }
+    for (alias, key) in &reply.label_aliases {
+        ensure!(!reply.label_aliases.contains_key(key), "the alias {alias} stands for {key}, which is an alias too");
+        ensure!(!reply.well_known_labels.contains(alias), "{alias} is both an alias and a well-known label");
+    }
     Vec::<RepairPolicy>::from_wire(reply.repair_policies.clone()).context("repair_policies")?;
     ensure!(ask().await?.into_inner() == reply, "a second handshake differed from the first");
     Ok(reply)
@@ -68,7 +76,8 @@ pub(super) async fn catalog(provider: &Provider, class: &Class) -> anyhow::Resul
     for known in ["stale", &first.revision] {
         let again = ask(known).await?;
         let is_left_out = again.revision == known && again.instance_types.is_empty();
-        let is_same = is_left_out || again.instance_types == first.instance_types;
+        let is_same = is_left_out
+            || (&again.instance_types, again.prices_estimated) == (&first.instance_types, first.prices_estimated);
         ensure!(is_same || again.revision != first.revision, "the revision {} came with two contents", first.revision);
         ensure!(!is_same || again.revision == first.revision, "one content came with two revisions");
     }
@@ -91,6 +100,10 @@ fn check_type(kind: &InstanceType) -> anyhow::Result<()> {
         ensure!(kind.capacity.get(resource) > 0, "its capacity has no {resource}");
     }
     ensure!(kind.allocatable.fits_in(&kind.capacity), "more is allocatable than its capacity");
+    let mut devices = kind.capacity.iter().filter(|(name, count)| *count > 0 && ACCELERATORS.contains(name));
+    if let Some((name, _)) = devices.next().filter(|_| !kind.last_resort) {
+        bail!("it has {name} but is no `last_resort`, so ordinary pods would take such machines");
+    }
     for offering in &kind.offerings {
         let capacity_type = offering.capacity_type();
         ensure!(!offering.zone().is_empty(), "an offering lacks the label {}", keys::ZONE);

@@ -19,6 +19,7 @@ use serde::Serialize;
 use tenon_k8s::client::KubeArgs;
 
 use self::style::Page;
+use crate::text::Format;
 use crate::{BadInput, text};
 
 #[derive(clap::Args)]
@@ -33,12 +34,6 @@ struct Common {
 
     #[arg(short, long, value_enum, default_value = "table")]
     output: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
 }
 
 impl Common {

@@ -25,6 +25,7 @@ use tenon_engine::Options;
 
 use self::report::Report;
 use crate::manifest::{self, Document, Notes, kustomize, schema, upgrade};
+use crate::text::Format;
 use crate::{BadInput, catalog, snapshot, text};
 
 #[derive(clap::Args)]
@@ -48,12 +49,6 @@ pub(crate) struct Args {
     /// How to print the plan
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
-}
-
-#[derive(clap::ValueEnum, Clone, Copy)]
-enum Format {
-    Table,
-    Json,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {

@@ -30,6 +30,8 @@ enum Flaw {
     IgnoresClosedOfferings,
     NotFoundForTheAbsent,
     DeclaresWhatItLacks,
+    SellsAcceleratorsToAll,
+    AliasesAnAlias,
 }
 
 #[derive(Clone)]
@@ -57,6 +59,7 @@ impl ProviderService for Cloud {
         Ok(Response::new(pb::HandshakeResponse {
             name: "memory".into(),
             node_class_kinds: vec![pb::NodeClassKind { group, version, kind, plural, ..Default::default() }],
+            label_aliases: (self.flaw == Flaw::AliasesAnAlias).then(|| ("a".into(), "a".into())).into_iter().collect(),
             capabilities: drift.into_iter().collect(),
             ..Default::default()
         }))
@@ -70,7 +73,9 @@ impl ProviderService for Cloud {
     async fn get_catalog(&self, _: Request<pb::GetCatalogRequest>) -> Reply<pb::GetCatalogResponse> {
         let mut kind = instance_type("S", 2, 8, 0.1);
         kind.labels.extend([(keys::ARCH.into(), vec!["amd64".into()]), (keys::OS.into(), vec!["linux".into()])]);
-        Ok(Response::new(pb::GetCatalogResponse { revision: "1".into(), instance_types: vec![kind.to_wire()] }))
+        kind.capacity.set("google.com/tpu", (self.flaw == Flaw::SellsAcceleratorsToAll).into());
+        let instance_types = vec![kind.to_wire()];
+        Ok(Response::new(pb::GetCatalogResponse { revision: "1".into(), instance_types, prices_estimated: false }))
     }
 
     async fn create_instance(&self, request: Request<pb::CreateInstanceRequest>) -> Reply<pb::CreateInstanceResponse> {
@@ -187,6 +192,8 @@ async fn each_flaw_is_named_and_leaves_no_machine() {
         (Flaw::IgnoresClosedOfferings, "closed-offerings", "CreateInstance succeeded"),
         (Flaw::NotFoundForTheAbsent, "absent", "absence is said with `gone`"),
         (Flaw::DeclaresWhatItLacks, "drift", "CheckDrift failed with Unimplemented"),
+        (Flaw::SellsAcceleratorsToAll, "catalog", "it has google.com/tpu but is no `last_resort`"),
+        (Flaw::AliasesAnAlias, "handshake", "which is an alias too"),
     ] {
         let (cloud, address) = Cloud::start(flaw);
         let ran = conformance(&address, &["--yes"]).await;

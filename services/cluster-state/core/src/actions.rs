@@ -36,10 +36,15 @@ pub fn delete_claim(
 
 /// For a machine that is dead: its pods get no time to stop, and nothing protects them.
 pub fn end_grace(cx: &mut Step, claim: &Arc<NodeClaim>) -> Result {
-    if claim.termination_deadline().is_some_and(|deadline| deadline <= cx.now) {
+    drain_by(cx, claim, cx.now)
+}
+
+/// Its pods must have stopped by `deadline`, or by an earlier one that it has.
+pub fn drain_by(cx: &mut Step, claim: &Arc<NodeClaim>, deadline: Timestamp) -> Result {
+    if claim.termination_deadline().is_some_and(|own| own <= deadline) {
         return Ok(());
     }
-    annotate(cx, claim, [(keys::TERMINATION_TIMESTAMP, Some(whole_seconds(cx.now).to_string()))])
+    annotate(cx, claim, [(keys::TERMINATION_TIMESTAMP, Some(whole_seconds(deadline).to_string()))])
 }
 
 pub fn annotate<const N: usize>(

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use sha2::{Digest, Sha256};
 use tenon_model::conditions::DRIFTED;
-use tenon_model::{Key, NodeClaim, NodePool, Taint, duration, keys};
+use tenon_model::{Key, Node, NodeClaim, NodePool, Taint, duration, keys, stable_hash};
 
 use crate::effect::{Metadata, Patch, changes};
-use crate::provider::DriftReport;
+use crate::provider::{DriftReport, Provider};
 
 /// Hashes compare only at equal versions. Karpenter's is `v3`; change ours whenever [`pool_hash`] changes.
 const HASH_VERSION: &str = "tenon-1";
@@ -31,7 +30,8 @@ pub(crate) enum Verdict {
 pub(crate) struct Drift(pub BTreeMap<Key, BTreeMap<Key, String>>);
 
 impl Drift {
-    pub(crate) fn verdict(&self, claim: &NodeClaim, pool: &NodePool) -> Verdict {
+    pub(crate) fn verdict(&self, machine: Machine, pool: &NodePool) -> Verdict {
+        let claim = machine.claim;
         // What a broken pool would ask for is anybody's guess.
         if pool.invalid.is_some() {
             return Verdict::Unknown;
@@ -39,7 +39,7 @@ impl Drift {
         if claim.annotations.get(keys::POOL_HASH) != Some(&pool_hash(pool)) {
             return Verdict::Drifted(POOL_DRIFTED.into());
         }
-        if !meets_requirements(claim, pool) {
+        if !machine.meets_requirements(pool) {
             return Verdict::Drifted(REQUIREMENTS_DRIFTED.into());
         }
         let stored = claim.status.conditions.get(DRIFTED).map(|drifted| drifted.reason.as_str());
@@ -51,10 +51,26 @@ impl Drift {
     }
 }
 
-fn meets_requirements(claim: &NodeClaim, pool: &NodePool) -> bool {
-    let label =
-        |key: &str| claim.labels.get(key).or_else(|| claim.labels.get(keys::normalize(key))).map(String::as_str);
-    pool.spec.requirements.iter().all(|requirement| requirement.allows(label(&requirement.key)))
+/// A claim, with what else knows of its labels.
+#[derive(Clone, Copy)]
+pub struct Machine<'a> {
+    pub claim: &'a NodeClaim,
+    pub node: Option<&'a Node>,
+    pub provider: &'a Provider,
+}
+
+impl Machine<'_> {
+    fn meets_requirements(&self, pool: &NodePool) -> bool {
+        pool.spec.requirements.iter().all(|requirement| requirement.allows(self.label(&requirement.key)))
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        let on_claim = self.claim.labels.get(key).or_else(|| self.claim.labels.get(self.provider.canonical(key)));
+        // Another autoscaler's claim may lack one of the provider's labels that its Node has.
+        let on_node =
+            || self.node.filter(|_| self.provider.well_known_labels.iter().any(|it| it == key))?.labels.get(key);
+        on_claim.or_else(on_node).map(String::as_str)
+    }
 }
 
 /// Whether [`reasons`] needs the names of the types that are on sale.
@@ -81,10 +97,10 @@ pub fn reasons(
 }
 
 /// Why another autoscaler's claim would be `Drifted` once it had been restamped, if at all.
-pub fn drift_after_takeover<'a>(claim: &NodeClaim, pool: &NodePool, by_provider: Option<&'a str>) -> Option<&'a str> {
-    if has_left_its_template(claim) {
+pub fn drift_after_takeover<'a>(machine: Machine, pool: &NodePool, by_provider: Option<&'a str>) -> Option<&'a str> {
+    if has_left_its_template(machine.claim) {
         Some(POOL_DRIFTED)
-    } else if !meets_requirements(claim, pool) {
+    } else if !machine.meets_requirements(pool) {
         Some(REQUIREMENTS_DRIFTED)
     } else {
         by_provider
@@ -124,7 +140,7 @@ fn pool_hash(pool: &NodePool) -> String {
     lines.extend(spec.expire_after.map(|period| format!("expireAfter {}", period.as_secs())));
     lines.extend(spec.termination_grace_period.map(|period| format!("terminationGracePeriod {}", period.as_secs())));
     lines.sort();
-    Sha256::digest(lines.join("\0")).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte)).to_string()
+    stable_hash(lines.join("\0")).to_string()
 }
 
 #[cfg(test)]
@@ -142,6 +158,22 @@ mod tests {
     #[test]
     fn the_hash_never_changes_within_its_version() {
         assert_eq!((HASH_VERSION, pool_hash(&pool(["a", "b"])).as_str()), ("tenon-1", "9024152135000957413"));
+    }
+
+    #[test]
+    fn a_label_counts_under_its_alias_and_on_the_node() {
+        let (alias, own) = ("topology.ebs.csi.aws.com/zone", "topology.disk.csi.azure.com/zone");
+        let label_aliases = [(alias.into(), keys::ZONE.into())].into();
+        let provider = Provider { label_aliases, well_known_labels: vec![own.into()], ..Provider::default() };
+        let claim = NodeClaim { labels: [(keys::ZONE.into(), "a".into())].into(), ..NodeClaim::default() };
+        let node = Node { labels: [own, "team"].map(|key| (key.into(), "a".into())).into(), ..Node::default() };
+        let drift = |key: &str, zone: &str| {
+            let mut pool = NodePool::default();
+            pool.spec.requirements.push(Requirement::new(key, Operator::In, [zone]));
+            drift_after_takeover(Machine { claim: &claim, node: Some(&node), provider: &provider }, &pool, None)
+        };
+        assert_eq!([drift(alias, "a"), drift(own, "a")], [None; 2]);
+        assert_eq!([drift(alias, "b"), drift(own, "b"), drift("team", "a")], [Some(REQUIREMENTS_DRIFTED); 3]);
     }
 
     #[test]

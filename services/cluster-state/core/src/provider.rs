@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_model::{Condition, Key, Labels, Node, NodeClaim, NodeClassRef, RepairPolicy, Requirement, Resources};
+use tenon_model::{Condition, Key, Labels, Node, NodeClaim, NodeClassRef, RepairPolicy, Requirement, Resources, keys};
 
 /// A provider's place among those that cluster-state was given.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +17,7 @@ pub struct Provider {
     pub name: String,
     pub kinds: Vec<ClassKind>,
     pub well_known_labels: Vec<String>,
+    pub label_aliases: Labels,
     pub repairs: Vec<RepairPolicy>,
     pub batches: bool,
     pub checks_drift: bool,
@@ -46,6 +47,11 @@ impl Provider {
 
     pub fn serves(&self, class: &NodeClassRef) -> bool {
         self.kind_of(class).is_some()
+    }
+
+    /// The key that a label's key stands for.
+    pub fn canonical<'a>(&'a self, key: &'a str) -> &'a str {
+        self.label_aliases.get(key).map_or_else(|| keys::normalize(key), String::as_str)
     }
 
     /// The labels that mark a Node as this provider's.
@@ -112,6 +118,8 @@ pub enum FailureClass {
     Capacity,
     Quota,
     Throttled,
+    /// These offerings will never do for this node class.
+    Refused,
     NodeClassNotReady,
 }
 
@@ -133,7 +141,7 @@ impl Failure {
 
     /// Whether it promises that nothing was bought.
     pub fn is_refusal(&self) -> bool {
-        matches!(self.class, FailureClass::Capacity | FailureClass::Quota | FailureClass::NodeClassNotReady)
+        !matches!(self.class, FailureClass::Other | FailureClass::Throttled)
     }
 }
 
@@ -194,4 +202,9 @@ pub struct Notice {
     pub reason: String,
     pub message: String,
     pub failure: Failure,
+    pub deadline: Option<Timestamp>,
+    /// In place of `instance`: the last part of a provider ID.
+    pub instance_id: String,
+    /// The offerings that have the machine's own values of these are closed too.
+    pub close_by_labels: Vec<String>,
 }

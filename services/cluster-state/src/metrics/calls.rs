@@ -88,6 +88,7 @@ fn error_label(status: &Status) -> &'static str {
         FailureClass::Capacity | FailureClass::Quota => "InsufficientCapacityError",
         FailureClass::NodeClassNotReady => "NodeClassNotReadyError",
         FailureClass::Throttled => "ThrottledError",
+        FailureClass::Refused => "RefusedError",
         FailureClass::Denied => "DeniedError",
         FailureClass::Unspecified => "",
     }

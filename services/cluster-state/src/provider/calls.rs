@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tenon_core::effect::{Answer, CloudCall, Reply};
 use tenon_core::provider::{DriftReport, Instance, Notice, Registration, ResolvedClass};
-use tenon_model::{NodeClaim, NodeClass};
+use tenon_model::{Cluster, NodeClaim, NodeClass};
 use tenon_proto::provider::v1::*;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
@@ -43,9 +43,9 @@ impl Provider {
         let mut client = self.client();
         let on_wire = |class: Arc<NodeClass>| Some(class.as_ref().into());
         Ok(match call {
-            CloudCall::ResolveClass { class, reports } => {
-                let reports = reports.into_iter().map(wire::node_report).collect();
-                let request = ResolveNodeClassRequest { node_class: on_wire(class), cluster, reports };
+            CloudCall::ResolveClass { class, reports, pools } => {
+                let (reports, pools) = (reports.into_iter().map(wire::node_report).collect(), self.pools(pools));
+                let request = ResolveNodeClassRequest { node_class: on_wire(class), cluster, reports, pools };
                 wire::resolved_class(client.resolve_node_class(request).await?.into_inner()).into()
             }
             CloudCall::FinalizeClass(class) => client
@@ -60,19 +60,19 @@ impl Provider {
                 types.into_iter().map(|it| it.name).collect::<BTreeSet<_>>().into()
             }
             CloudCall::Create { claim, class, closed } => {
-                let (claim, closed_offerings) = (Some(claim.as_ref().into()), wire::selectors(closed));
+                let (claim, closed_offerings) = (Some(self.claim(&claim)), wire::selectors(closed));
                 let request = CreateInstanceRequest { claim, node_class: on_wire(class), cluster, closed_offerings };
                 let reply = client.create_instance(request).await?.into_inner();
                 wire::launched(reply.instance, reply.failures).into()
             }
             CloudCall::PrepareBatch { claims, class, closed } => {
-                let claims = claims.iter().map(|claim| claim.as_ref().into()).collect();
+                let claims = claims.iter().map(|claim| self.claim(claim)).collect();
                 let (node_class, closed_offerings) = (on_wire(class), wire::selectors(closed));
                 let request = PrepareBatchRequest { claims, node_class, cluster, closed_offerings };
                 client.prepare_batch(request).await?.into_inner().recipe.into()
             }
             CloudCall::CreateBatch { batch, claim, class } => {
-                let (batch, claim) = (Some(wire::batch(batch)), Some(claim.as_ref().into()));
+                let (batch, claim) = (Some(wire::batch(batch)), Some(self.claim(&claim)));
                 let request = CreateBatchRequest { batch, claim, node_class: on_wire(class), cluster };
                 let reply = client.create_batch(request).await?.into_inner();
                 wire::launched(reply.instances, reply.failures).into()
@@ -108,6 +108,18 @@ impl Provider {
         })
     }
 
+    fn claim(&self, claim: &NodeClaim) -> Claim {
+        let mut claim = Claim::from(claim);
+        self.resolve_aliases(&mut claim.requirements);
+        claim
+    }
+
+    fn pools(&self, pools: Vec<Vec<tenon_model::Requirement>>) -> Vec<OfferingSelector> {
+        let mut pools = wire::selectors(pools);
+        pools.iter_mut().for_each(|pool| self.resolve_aliases(&mut pool.requirements));
+        pools
+    }
+
     async fn check_drift(
         &self,
         class: &NodeClass,
@@ -141,12 +153,18 @@ impl Provider {
         Err(Status::data_loss("the provider's list of instances was cut short"))
     }
 
-    /// Resolves a node class without any side effect.
-    pub async fn preview_class(&self, class: &NodeClass, facts: ClusterFacts) -> Result<ResolvedClass> {
-        let request = PreviewNodeClassRequest { node_class: Some(class.into()), cluster: Some(facts) };
-        let reply =
-            self.client().preview_node_class(request).await.map_err(|it| failed("preview a node class", &it))?;
-        Ok(wire::resolved_class(reply.into_inner().resolved.unwrap_or_default()))
+    /// Resolves a node class without any side effect. Also returns the rights that the provider lacks.
+    pub async fn preview_class(
+        &self,
+        class: &NodeClass,
+        cluster: &Cluster,
+        facts: ClusterFacts,
+    ) -> Result<(ResolvedClass, Vec<String>)> {
+        let pools = self.pools(cluster.requirements_of_pools(&class.reference));
+        let request = PreviewNodeClassRequest { node_class: Some(class.into()), cluster: Some(facts), pools };
+        let reply = self.client().preview_node_class(request).await.map_err(|it| failed("preview a node class", &it));
+        let PreviewNodeClassResponse { resolved, denials } = reply?.into_inner();
+        Ok((wire::resolved_class(resolved.unwrap_or_default()), denials))
     }
 
     /// Passes its events on, for ever. One that is not acknowledged comes again.

@@ -6,9 +6,9 @@ use std::time::Duration;
 use kube::Client;
 use kube::api::{ApiResource, GroupVersionKind};
 use tenon_core::provider::ProviderId;
-use tenon_model::NodeClassRef;
+use tenon_model::{NodeClassRef, keys};
 use tenon_proto::provider::v1::provider_service_client::ProviderServiceClient;
-use tenon_proto::provider::v1::{Capability, HandshakeRequest, HandshakeResponse, NodeClassKind};
+use tenon_proto::provider::v1::{Capability, HandshakeRequest, HandshakeResponse, NodeClassKind, Requirement};
 use tenon_rpc::{Channel, MAX_MESSAGE_BYTES};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -56,6 +56,20 @@ impl Provider {
 
     pub fn can(&self, capability: Capability) -> bool {
         self.handshake.borrow().as_ref().is_some_and(|handshake| handshake.can(capability))
+    }
+
+    /// As its latest handshake describes it.
+    pub fn description(&self) -> Option<tenon_core::provider::Provider> {
+        Some(wire::provider(self.id, self.handshake.borrow().as_ref()?))
+    }
+
+    /// A provider knows each label by one name.
+    pub(super) fn resolve_aliases(&self, requirements: &mut [Requirement]) {
+        let handshake = self.handshake.borrow();
+        for requirement in requirements {
+            let alias = handshake.as_ref().and_then(|it| it.label_aliases.get(&requirement.key));
+            requirement.key = alias.map_or_else(|| keys::normalize(&requirement.key), String::as_str).to_owned();
+        }
     }
 
     pub fn kind_of(&self, class: &NodeClassRef) -> Option<NodeClassKind> {

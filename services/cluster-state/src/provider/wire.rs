@@ -15,6 +15,7 @@ pub fn provider(id: ProviderId, handshake: &pb::HandshakeResponse) -> Provider {
         name: handshake.name.clone(),
         kinds: handshake.node_class_kinds.iter().cloned().map(kind).collect(),
         well_known_labels: handshake.well_known_labels.clone(),
+        label_aliases: handshake.label_aliases.clone(),
         repairs: handshake.repairs(),
         batches: handshake.can(Capability::Batch),
         checks_drift: handshake.can(Capability::Drift),
@@ -51,6 +52,7 @@ pub fn failure(it: pb::Failure) -> Failure {
         pb::FailureClass::Unspecified | pb::FailureClass::Denied => FailureClass::Other,
         pb::FailureClass::Capacity => FailureClass::Capacity,
         pb::FailureClass::Quota => FailureClass::Quota,
+        pb::FailureClass::Refused => FailureClass::Refused,
         pb::FailureClass::Throttled => FailureClass::Throttled,
         pb::FailureClass::NodeClassNotReady => FailureClass::NodeClassNotReady,
     };
@@ -95,6 +97,9 @@ pub fn notice(event: pb::Event) -> Notice {
         reason: event.reason,
         message: event.message,
         failure: failure(event.failure.unwrap_or_default()),
+        deadline: Timestamp::from_wire(event.deadline).ok(),
+        instance_id: event.instance_id,
+        close_by_labels: event.close_by_labels,
     }
 }
 

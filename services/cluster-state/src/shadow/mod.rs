@@ -4,12 +4,14 @@
 //! it and about variants of it (`scenes`, `stage`), and reports their plans (`report`). Nothing here writes to
 //! Kubernetes, and the only calls to providers are those without side effects.
 
+mod obstacle;
 mod preview;
 mod report;
 mod rounds;
 mod scenes;
 mod stage;
 
+pub use obstacle::{Obstacle, ObstacleKind, SUMMARY_INTERVAL, Summary, abridged};
 pub use preview::Preview;
 pub use rounds::Shadow;
 pub use stage::Stage;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::Client;
 use serde_json::{Value, json};
-use tenon_core::drift::{self, drift_after_takeover};
+use tenon_core::drift::{self, Machine, drift_after_takeover};
 use tenon_core::effect::CloudCall;
 use tenon_core::provider::{DriftReport, ResolvedClass};
 use tenon_model::conditions::{DRIFTED, READY};
@@ -15,7 +15,7 @@ use tenon_model::{Cluster, Condition, Conditions, Key, NodeClaim, NodeClass, Nod
 use tenon_proto::provider::v1::{Capability, ClusterFacts};
 use tokio::time::Instant;
 
-use super::report::{Obstacle, ObstacleKind};
+use super::obstacle::{Obstacle, ObstacleKind};
 use crate::error::{Error, Result};
 use crate::manifest;
 use crate::mirror::{Mirror, read_buffer_source};
@@ -38,6 +38,7 @@ struct Checked {
     resolved: Arc<NodeClass>,
     /// By the claim's UID.
     drift: BTreeMap<Key, String>,
+    denials: Vec<String>,
     until: Instant,
 }
 
@@ -72,7 +73,8 @@ impl Preview {
         let used: HashSet<_> = cluster.pools.values().map(|pool| pool.spec.node_class.key()).collect();
         cluster.node_classes.retain(|key, _| used.contains(key));
         let stored = cluster.node_classes.clone();
-        self.resolve_classes(&mut cluster, &mut vec![]).await;
+        let mut obstacles = vec![];
+        self.resolve_classes(&mut cluster, &mut obstacles).await;
         let mut answering = HashSet::new();
         for pool in cluster.pools.values().filter(|pool| pool.deleted.is_none()) {
             let (name, class, key) = (&pool.name, &pool.spec.node_class, pool.spec.node_class.key());
@@ -83,7 +85,12 @@ impl Preview {
                 None => false,
             };
             if !answers || (stored.contains_key(&key) && !self.known.contains_key(&key)) {
-                return Some(format!("pool {name} has no working provider for its {class}"));
+                let failed = obstacles.iter().find(|it| it.kind == ObstacleKind::ProviderFailed);
+                let why = failed.map(|it| format!(" ({})", it.message)).unwrap_or_default();
+                return Some(format!("pool {name} has no working provider for its {class}{why}"));
+            }
+            if let Some(denial) = self.known.get(&key).and_then(|it| it.denials.first()) {
+                return Some(format!("the provider of pool {name} lacks a right ({denial})"));
             }
             if is_ready(&stored) && !is_ready(&cluster.node_classes) {
                 return Some(format!("the {class} of pool {name} would not be Ready"));
@@ -108,7 +115,10 @@ impl Preview {
                 Err(why) => obstacles.push(ObstacleKind::ProviderFailed.of(why)),
             }
         }
-        for (key, Checked { resolved, .. }) in &self.known {
+        for (key, Checked { resolved, denials, .. }) in &self.known {
+            let denied =
+                denials.iter().map(|why| format!("the provider of {} lacks a right: {why}", resolved.reference));
+            obstacles.extend(denied.map(|message| ObstacleKind::RightMissing.of(message)));
             cluster.node_classes.insert(key.clone(), resolved.clone());
             if !resolved.conditions.is_true(READY) {
                 let why = resolved.conditions.get(READY).map_or("it has no status", |ready| &ready.message);
@@ -121,19 +131,19 @@ impl Preview {
     async fn check(&self, provider: &Provider, stored: &Arc<NodeClass>, cluster: &Cluster) -> Result<Checked, String> {
         let failed = |error: Error| format!("{}: {error}", stored.reference);
         let facts = self.facts.get(&self.client).await;
-        let mut resolved = stored.clone();
+        let (mut resolved, mut denials) = (stored.clone(), vec![]);
         if provider.can(Capability::PreviewNodeClass) {
-            let previewed = provider.preview_class(stored, facts.clone()).await;
-            resolved = Arc::new(previewed.and_then(|it| with_status(stored, it)).map_err(failed)?);
+            let previewed = provider.preview_class(stored, cluster, facts.clone()).await.map_err(failed)?;
+            (resolved, denials) = (Arc::new(with_status(stored, previewed.0).map_err(failed)?), previewed.1);
         }
-        let (drift, lifetime) = if resolved.conditions.is_true(READY) {
+        let (drift, lifetime) = if resolved.conditions.is_true(READY) && denials.is_empty() {
             let own = cluster.claims.values().filter(|it| it.spec.node_class == stored.reference && it.is_launched());
             let own: Vec<_> = own.cloned().collect();
             (provider_drift(provider, &resolved, facts, &own).await.map_err(failed)?, RECHECK)
         } else {
             (BTreeMap::new(), RECHECK_UNREADY)
         };
-        Ok(Checked { stored: stored.clone(), resolved, drift, until: Instant::now() + lifetime })
+        Ok(Checked { stored: stored.clone(), resolved, drift, denials, until: Instant::now() + lifetime })
     }
 
     async fn size_buffers(&self, cluster: &mut Cluster, obstacles: &mut Vec<Obstacle>) {
@@ -167,12 +177,17 @@ impl Preview {
     }
 
     fn judge_drift(&self, cluster: &mut Cluster, obstacles: &mut Vec<Obstacle>) {
+        let providers: Vec<_> = self.providers.iter().filter_map(|provider| provider.description()).collect();
         for claim in cluster.claims.values_mut().filter(|claim| claim.is_initialized() && !claim.is_leaving()) {
             let pool = claim.pool().and_then(|name| cluster.pools.get(name)).filter(|pool| pool.invalid.is_none());
             let (Some(pool), Some(checked)) = (pool, self.known.get(&claim.spec.node_class.key())) else { continue };
+            let Some(provider) = providers.iter().find(|it| it.serves(&claim.spec.node_class)) else { continue };
+            let node = cluster.nodes.get(claim.status.node_name.as_str()).map(|node| &**node);
             let by_provider = checked.drift.get(&claim.uid).map(String::as_str);
             let drifted = claim.status.conditions.is_true(DRIFTED);
-            if let Some(reason) = drift_after_takeover(claim, pool, by_provider).filter(|_| !drifted) {
+            if let Some(reason) =
+                drift_after_takeover(Machine { claim, node, provider }, pool, by_provider).filter(|_| !drifted)
+            {
                 obstacles.push(ObstacleKind::NewDrift.of(format!("nodeclaim/{} would drift: {reason}", claim.name)));
                 // With no time, so that the same answer makes the same object.
                 let (kind, reason) = (DRIFTED.into(), reason.into());

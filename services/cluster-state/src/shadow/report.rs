@@ -9,36 +9,12 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use tenon_model::{Launch, Move};
 
+use super::obstacle::{Obstacle, ObstacleKind};
 use super::stage::Answer;
 use crate::metrics::Page;
 
 /// Of each kind of finding, in one round. The figures count them all.
 const LINES_LOGGED: usize = 50;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ObstacleKind {
-    ClassNotReady,
-    NewDrift,
-    PoolIdle,
-    ProviderFailed,
-    Unreadable,
-}
-
-impl ObstacleKind {
-    const ALL: [Self; 5] =
-        [Self::ClassNotReady, Self::NewDrift, Self::PoolIdle, Self::ProviderFailed, Self::Unreadable];
-
-    pub fn of(self, message: String) -> Obstacle {
-        Obstacle { kind: self, message }
-    }
-}
-
-/// Something to mend before a takeover.
-#[derive(Debug)]
-pub struct Obstacle {
-    kind: ObstacleKind,
-    message: String,
-}
 
 /// What a set of moves comes to.
 #[derive(Debug)]

@@ -8,6 +8,7 @@ use prometheus_client::registry::Registry;
 use tenon_proto::cluster::v1::WorkKind;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::obstacle::Summary;
 use super::preview::Preview;
 use super::report::{Board, Report};
 use super::scenes;
@@ -25,13 +26,14 @@ pub struct Shadow {
     preview: Preview,
     interval: Duration,
     board: Arc<Board>,
+    summary: Summary,
 }
 
 impl Shadow {
     pub fn new(mirror: Arc<Mirror>, preview: Preview, interval: Duration, registry: &mut Registry) -> Self {
         let board = Arc::new(Board::default());
         registry.register_collector(Box::new(board.clone()));
-        Self { mirror, preview, interval, board }
+        Self { mirror, preview, interval, board, summary: Summary::default() }
     }
 
     /// Reports until it is dropped. `opened` gets what schedulers are to talk to meanwhile.
@@ -63,6 +65,7 @@ impl Shadow {
     async fn round(&mut self, stage: &Stage) -> Option<Report> {
         let mut cluster = self.mirror.read().cluster.clone();
         let obstacles = self.preview.take_over(&mut cluster).await;
+        self.summary.log(&obstacles);
         let launches = stage.ask(WorkKind::Provision, scenes::without_booting_nodes(&cluster)).await?;
         let eventually = scenes::without_pacing(&cluster);
         let next = stage.ask(WorkKind::Disrupt, cluster).await?;

@@ -61,12 +61,30 @@ static FLAGS: [Flag; 21] = [
 
 /// Accepts each of Karpenter's flags and variables that the service does not define itself. Flatten it last.
 #[derive(Debug, Clone, Default)]
-pub struct OtherFlags(Vec<(&'static Flag, ValueSource)>);
+pub struct OtherFlags(Vec<(&'static Flag, ValueSource, String)>);
+
+/// What holds in place of one of Karpenter's variables, if Tenon ignores it.
+pub fn why_ignored(variable: &str) -> Option<&'static str> {
+    FLAGS.iter().find_map(|flag| match flag.fate {
+        Ignored(why) if flag.variable == variable => Some(why),
+        _ => None,
+    })
+}
+
+/// Whether Go reads a switch as on.
+pub fn is_on(value: &str) -> bool {
+    matches!(value, "true" | "True" | "TRUE" | "t" | "T" | "1")
+}
 
 impl OtherFlags {
+    /// Whether they are those of a Karpenter that takes no Lease.
+    pub fn disables_election(&self) -> bool {
+        self.0.iter().any(|(flag, _, value)| flag.name == "disable-leader-election" && is_on(value))
+    }
+
     /// Names in the log each one that was given.
     pub fn report(&self) {
-        for (flag, source) in &self.0 {
+        for (flag, source, _) in &self.0 {
             let shared = *source == ValueSource::EnvVariable;
             let setting = if shared { flag.variable.to_owned() } else { format!("--{}", flag.name) };
             match flag.fate {
@@ -102,7 +120,8 @@ impl clap::Args for OtherFlags {
 impl clap::FromArgMatches for OtherFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = FLAGS.iter().filter(|flag| matches.ids().any(|id| id == flag.variable));
-        Ok(Self(given.filter_map(|flag| Some((flag, matches.value_source(flag.variable)?))).collect()))
+        let value = |flag: &Flag| matches.get_one::<String>(flag.variable).cloned().unwrap_or_default();
+        Ok(Self(given.filter_map(|flag| Some((flag, matches.value_source(flag.variable)?, value(flag)))).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -128,8 +147,8 @@ mod tests {
     fn a_service_keeps_its_own_flags_and_notes_the_rest() {
         let line = "x --enable-profiling --memory-limit -1 --kube-client-qps 7 --ignore-dra-requests=false --preference-policy=Ignore";
         let Service { kube_client_qps, others } = Service::parse_from(line.split(' '));
-        let typed = others.0.iter().filter(|(_, source)| *source == ValueSource::CommandLine);
-        let names: Vec<_> = typed.map(|(flag, _)| flag.name).collect();
+        let typed = others.0.iter().filter(|(_, source, _)| *source == ValueSource::CommandLine);
+        let names: Vec<_> = typed.map(|(flag, ..)| flag.name).collect();
         assert_eq!(kube_client_qps, 7);
         assert_eq!(names, ["preference-policy", "memory-limit", "enable-profiling", "ignore-dra-requests"]);
     }

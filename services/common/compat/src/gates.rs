@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use crate::flags::is_on;
+
 /// Each is off unless it is asked for, as in Karpenter.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Gate {
@@ -14,7 +16,7 @@ pub enum Gate {
 }
 
 impl Gate {
-    const ALL: [Self; 5] = [
+    pub const ALL: [Self; 5] = [
         Self::CapacityBuffer,
         Self::NodeOverlay,
         Self::NodeRepair,
@@ -64,7 +66,7 @@ impl FromStr for FeatureGates {
     fn from_str(text: &str) -> Result<Self, String> {
         let gate = |gate: &str| match gate.split_once('=').map(|(name, on)| (name.trim().to_owned(), on.trim())) {
             // Go's spellings.
-            Some((name, "true" | "True" | "TRUE" | "t" | "T" | "1")) => Ok((name, true)),
+            Some((name, on)) if is_on(on) => Ok((name, true)),
             Some((name, "false" | "False" | "FALSE" | "f" | "F" | "0")) => Ok((name, false)),
             _ => Err(format!("{gate:?} is not NAME=true or NAME=false")),
         };

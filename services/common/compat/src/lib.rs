@@ -3,5 +3,5 @@
 mod flags;
 mod gates;
 
-pub use flags::OtherFlags;
+pub use flags::{OtherFlags, is_on, why_ignored};
 pub use gates::{FeatureGates, Gate};

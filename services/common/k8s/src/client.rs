@@ -1,17 +1,18 @@
 //! The one way to get a Kubernetes client.
 
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::header::{HeaderValue, USER_AGENT};
 use http::{Request, Response, Uri};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
-use tokio::sync::{Mutex, Semaphore};
-use tokio::time::Instant;
+use tokio::sync::Semaphore;
 use tower::BoxError;
 
 const DEFAULT_QPS: u32 = 200;
@@ -50,9 +51,11 @@ impl KubeArgs {
         config.default_retry = false;
         config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
         let namespace = config.default_namespace.clone();
+        let [qps, burst] = [self.kube_client_qps, self.kube_client_burst]
+            .map(|count| NonZero::new(count).unwrap_or(NonZero::<u32>::MIN));
         let limited = Arc::new(Limited {
             inner: Client::try_from(config).context("setting up the Kubernetes client")?,
-            bucket: Mutex::new(TokenBucket::new(self.kube_client_qps, self.kube_client_burst, Instant::now())),
+            rate: RateLimiter::direct(Quota::per_second(qps).allow_burst(burst)),
             in_flight: Semaphore::new(MAX_IN_FLIGHT),
         });
         Ok(Client::new(tower::service_fn(move |request| limited.clone().send(request)), namespace))
@@ -70,7 +73,7 @@ impl KubeArgs {
 
 struct Limited {
     inner: Client,
-    bucket: Mutex<TokenBucket>,
+    rate: DefaultDirectRateLimiter,
     in_flight: Semaphore,
 }
 
@@ -80,10 +83,7 @@ impl Limited {
         let exchange = async {
             // The slot comes before the token, so that requests given up while they queue have spent none.
             let _slot = if watch { None } else { Some(self.in_flight.acquire().await?) };
-            let turn = self.bucket.lock().await.take(Instant::now());
-            if let Some(turn) = turn {
-                tokio::time::sleep_until(turn).await;
-            }
+            self.rate.until_ready().await;
             let response = self.inner.send(request).await?;
             if watch {
                 return Ok(response);
@@ -101,39 +101,9 @@ fn is_watch(uri: &Uri) -> bool {
     uri.query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true" || pair == "watch=1"))
 }
 
-struct TokenBucket {
-    rate: f64,
-    size: f64,
-    /// Negative while requests wait for tokens that they have been promised.
-    tokens: f64,
-    updated: Instant,
-}
-
-impl TokenBucket {
-    fn new(rate: u32, size: u32, now: Instant) -> Self {
-        Self { rate: rate.max(1).into(), size: size.into(), tokens: size.into(), updated: now }
-    }
-
-    /// Takes a token, and returns the time to wait for if there is none yet.
-    fn take(&mut self, now: Instant) -> Option<Instant> {
-        self.tokens = (self.tokens + (now - self.updated).as_secs_f64() * self.rate).min(self.size) - 1.0;
-        self.updated = now;
-        (self.tokens < 0.0).then(|| now + Duration::from_secs_f64(-self.tokens / self.rate))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_burst_passes_and_the_rest_are_paced() {
-        let start = Instant::now();
-        let mut bucket = TokenBucket::new(4, 2, start);
-        let mut waits = |now| [(); 4].map(|()| bucket.take(now).map(|turn| (turn - now).as_millis()));
-        assert_eq!(waits(start), [None, None, Some(250), Some(500)]);
-        assert_eq!(waits(start + Duration::from_secs(3600)), [None, None, Some(250), Some(500)]);
-    }
 
     #[test]
     fn only_the_watch_parameter_makes_a_watch() {

@@ -18,6 +18,8 @@ pub struct Catalog {
     /// Other names for label keys, such as a CSI driver's zone key, each with the key that it stands for.
     pub label_aliases: Labels,
     pub shortages: Vec<Shortage>,
+    /// Its prices are guesses: good enough to choose a new node by, but not to replace one.
+    pub prices_estimated: bool,
     /// Takes its place for the pools to which NodeOverlays apply.
     pub by_pool: BTreeMap<Key, Arc<Catalog>>,
     /// By the index of a type: what NodeOverlays have changed of it.
@@ -56,6 +58,8 @@ pub struct InstanceType {
     pub allocatable: Resources,
     pub attach_limits: AttachLimits,
     pub offerings: Vec<Offering>,
+    /// It is bought only for pods that no other type fits, as metal and accelerators are.
+    pub last_resort: bool,
 }
 
 /// One way to buy an instance type.
@@ -88,6 +92,10 @@ impl Offering {
 }
 
 impl InstanceType {
+    pub fn has_gpus(&self) -> bool {
+        self.capacity.iter().any(|(name, count)| count > 0 && name.ends_with("/gpu"))
+    }
+
     /// Whether a node of this type, bought as `offering`, can meet the requirements on the keys that these two define.
     /// For any other key, `is_absent` says whether the node surely lacks it; if not, its requirements are passed over.
     pub fn can_meet(
@@ -122,9 +130,15 @@ pub struct UnavailableOffering {
     pub until: Timestamp,
     /// The cloud's own words.
     pub message: String,
+    /// They are not closed, but bought only for pods that nothing else fits.
+    pub last_resort: bool,
 }
 
 impl UnavailableOffering {
+    pub fn is_closed_to(&self, class: &NodeClassRef, now: Timestamp) -> bool {
+        !self.last_resort && self.applies_to(class, now)
+    }
+
     pub fn applies_to(&self, class: &NodeClassRef, now: Timestamp) -> bool {
         let own = &self.node_class;
         now < self.until

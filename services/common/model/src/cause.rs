@@ -80,6 +80,7 @@ codes! {
     // Why a node stays.
     NoSaving,
     PriceUnknown,
+    PricesEstimated,
     ConsolidationDisabled,
     OnlyWhenEmpty,
     NotSettled,

@@ -145,6 +145,12 @@ impl FromIterator<Object> for Cluster {
 }
 
 impl Cluster {
+    /// What each pool of a node class allows.
+    pub fn requirements_of_pools(&self, class: &crate::NodeClassRef) -> Vec<Vec<crate::Requirement>> {
+        let own = self.pools.values().filter(|pool| pool.spec.node_class == *class && pool.invalid.is_none());
+        own.map(|pool| pool.spec.requirements.clone()).collect()
+    }
+
     /// The claims of a pool, those being deleted included.
     pub fn claims_of(&self, pool: &str) -> impl Iterator<Item = &Arc<NodeClaim>> {
         self.claims.values().filter(move |claim| claim.pool() == Some(pool))

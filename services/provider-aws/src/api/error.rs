@@ -78,6 +78,16 @@ impl Error {
     }
 }
 
+impl tenon_provider_kit::Transient for Error {
+    fn is_transient(&self) -> bool {
+        self.is_transient()
+    }
+
+    fn retry_after(&self) -> Option<std::time::Duration> {
+        None
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let class = match &error {

@@ -10,12 +10,12 @@ use tenon_model::keys::{RESERVED, SPOT};
 use tenon_model::{Operator, Requirement};
 use tenon_proto::Convert;
 use tenon_proto::provider::v1::Shortage;
+use tenon_provider_kit::Feed;
 
 use super::prices::{self, PriceList, SpotPrices};
-use super::{Offer, Shape, Shapes};
+use super::shape::{Shape, Shapes};
 use crate::api::{Api, Error, Result, timestamp};
 use crate::args::Settings;
-use crate::cache::Feed;
 use crate::crd::Reservation;
 use crate::{cluster, keys};
 
@@ -27,13 +27,13 @@ const RESERVED_DISCOUNT: f64 = 1e-7;
 
 /// What is read in the background, for all classes.
 pub struct Sources {
-    pub shapes: Feed<Shapes>,
+    pub shapes: Feed<Shapes, Error>,
     /// An error where the pricing API is not to be asked.
-    on_demand: Result<Feed<PriceList>>,
+    on_demand: Result<Feed<PriceList, Error>>,
     price_file: Option<Arc<PriceList>>,
-    spot: Feed<SpotPrices>,
+    spot: Feed<SpotPrices, Error>,
     /// When each shift ends, by zone ID.
-    shifts: Option<Feed<Vec<(String, Timestamp)>>>,
+    shifts: Option<Feed<Vec<(String, Timestamp)>, Error>>,
 }
 
 impl Sources {
@@ -83,7 +83,8 @@ impl Sources {
             (Ok(_), _) => Ok("PricingAPI"),
             (Err(_), Some(_)) => Ok("PriceFile"),
             (Err(why), None) => Err(format!(
-                "On-demand prices are estimated from each type's shape, so the cheapest may be missed. \
+                "On-demand prices are estimated from each type's shape, so the cheapest may be missed and no node is \
+                 replaced to save money. \
                  Give --price-file, or access to the pricing API ({why})"
             )),
         }
@@ -94,6 +95,12 @@ impl Sources {
         let Some(shifts) = &self.shifts else { return BTreeSet::new() };
         let shifts = shifts.get().await.unwrap_or_default();
         shifts.iter().filter(|(_, end)| *end > Timestamp::now()).map(|(zone, _)| zone.clone()).collect()
+    }
+
+    /// Calls into an impaired zone may hang, and its instances may be needed again when the shift ends.
+    pub async fn is_shifted(&self, zone_id: Option<&String>) -> bool {
+        let shifted = self.shifted_zones().await;
+        zone_id.is_some_and(|zone| shifted.contains(zone))
     }
 
     /// With no room in any reservation.
@@ -132,6 +139,16 @@ pub struct Market {
     pub room: BTreeMap<String, u32>,
 }
 
+/// One way to buy a type.
+#[derive(Debug, Clone, Copy)]
+pub struct Offer<'a> {
+    pub zone: &'a str,
+    pub zone_id: &'a str,
+    pub capacity_type: &'static str,
+    pub reservation: Option<&'a Reservation>,
+    pub partition: Option<i32>,
+}
+
 pub struct Terms {
     pub price: f64,
     pub available: bool,
@@ -139,6 +156,10 @@ pub struct Terms {
 }
 
 impl Market {
+    pub fn is_estimated(&self) -> bool {
+        self.on_demand.is_empty() || self.spot.is_none()
+    }
+
     pub fn shortages(&self) -> Vec<Shortage> {
         let shortage = |zone: &String| Shortage {
             scope: vec![Requirement::new(keys::ZONE_ID, Operator::In, [zone]).to_wire()],

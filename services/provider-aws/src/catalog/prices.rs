@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use aws_sdk_pricing::types::{Filter, FilterType};
 use serde_json::Value;
 
-use super::Shape;
+use super::shape::Shape;
 use crate::api::{Api, Error, Result};
 use crate::keys;
 

@@ -2,9 +2,10 @@
 
 use tenon_model::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources, quantity};
 
-use super::Shape;
+use super::shape::Shape;
 use crate::args::Settings;
-use crate::class::{Class, Family, disk_bytes};
+use crate::class::{Class, Family, TypeFacts, disk_bytes};
+use crate::crd::Kubelet;
 use crate::keys;
 
 pub const MIB: i64 = 1 << 20;
@@ -14,11 +15,17 @@ const ARM_RESERVED_MIB: i64 = 64;
 const WINDOWS_PODS: i64 = 110;
 
 /// `memory` is what real nodes of the type have reported, if any has.
-pub fn capacity(shape: &Shape, class: &Class, settings: &Settings, memory: Option<i64>) -> Resources {
+pub fn capacity(
+    shape: &Shape,
+    class: &Class,
+    kubelet: &Kubelet,
+    settings: &Settings,
+    memory: Option<i64>,
+) -> Resources {
     let mut capacity = shape.devices.clone();
     capacity.set(CPU, shape.vcpus * 1000);
     capacity.set(MEMORY, memory.unwrap_or_else(|| estimated_memory(shape, settings)));
-    capacity.set(PODS, pods(shape, class, settings));
+    capacity.set(PODS, pods(shape, class, kubelet, settings));
     capacity.set(EPHEMERAL_STORAGE, storage(shape, class));
     capacity.set(keys::POD_ENI, branch_interfaces(shape));
     let interfaces = &class.spec.network_interfaces;
@@ -31,13 +38,12 @@ pub fn capacity(shape: &Shape, class: &Class, settings: &Settings, memory: Optio
     capacity
 }
 
-pub fn allocatable(shape: &Shape, class: &Class, capacity: &Resources) -> Resources {
+pub fn allocatable(shape: &Shape, class: &Class, kubelet: &Kubelet, capacity: &Resources) -> Resources {
     // Amazon Linux reserves for as many pods as the interfaces could hold, whatever the kubelet's limit.
     let pods = match class.family {
         Family::Al2 | Family::Al2023 | Family::Custom => addressable_pods(shape, class, 0),
         Family::Bottlerocket | Family::Windows(_) => capacity.get(PODS),
     };
-    let kubelet = &class.kubelet;
     let mut allocatable = capacity.clone();
     for (resource, default, signal) in [
         (CPU, reserved_millicores(shape.vcpus), None),
@@ -63,13 +69,19 @@ fn estimated_memory(shape: &Shape, settings: &Settings) -> i64 {
     (mib - (mib as f64 * settings.vm_memory_overhead_percent).ceil() as i64) * MIB
 }
 
-fn pods(shape: &Shape, class: &Class, settings: &Settings) -> i64 {
-    let pods = match class.kubelet.max_pods {
-        Some(pods) => pods.into(),
-        None if class.family.is_windows() => WINDOWS_PODS,
-        None => addressable_pods(shape, class, settings.reserved_enis.into()),
+pub fn facts<'a>(shape: &'a Shape, class: &Class, settings: &Settings) -> TypeFacts<'a> {
+    let Shape { ref name, vcpus, memory_mib, ips_per_eni, .. } = *shape;
+    let enis = shape.cards.get(&shape.default_card).copied().unwrap_or(0);
+    let max_pods = match class.family.is_windows() {
+        true => WINDOWS_PODS,
+        false => addressable_pods(shape, class, settings.reserved_enis.into()),
     };
-    match class.kubelet.pods_per_core {
+    TypeFacts { name, vcpus, memory_mib, enis, ips_per_eni, max_pods }
+}
+
+fn pods(shape: &Shape, class: &Class, kubelet: &Kubelet, settings: &Settings) -> i64 {
+    let pods = kubelet.pod_limit().map_or_else(|| facts(shape, class, settings).max_pods, i64::from);
+    match kubelet.pods_per_core {
         Some(each @ 1..) if class.family != Family::Bottlerocket => pods.min(i64::from(each) * shape.vcpus),
         _ => pods,
     }
@@ -115,7 +127,24 @@ fn branch_interfaces(shape: &Shape) -> i64 {
     if shape.is_burstable || shape.has(keys::HYPERVISOR, "xen") {
         return 0;
     }
-    let total = match shape.vcpus {
+    match shape.name.as_str() {
+        "i4i.large" | "u-6tb1.56xlarge" | "u-6tb1.112xlarge" => return 0,
+        "g5.xlarge" => return 4,
+        "i3en.large" => return 5,
+        "i4i.xlarge" | "u-3tb1.56xlarge" => return 6,
+        "x2iedn.xlarge" => return 11,
+        "i3en.xlarge" => return 12,
+        "g5.2xlarge" | "trn1.2xlarge" => return 17,
+        "i8ge.3xlarge" => return 25,
+        "i4i.2xlarge" => return 26,
+        "i7ie.2xlarge" | "i7ie.3xlarge" | "i8ge.2xlarge" | "x2iedn.2xlarge" => return 27,
+        "i3en.2xlarge" => return 28,
+        "g5.4xlarge" => return 34,
+        "i4i.4xlarge" => return 52,
+        _ => {}
+    }
+    // A flex type has the total of the size below it.
+    let total = match if shape.has(keys::FLEX, "true") { shape.vcpus / 2 } else { shape.vcpus } {
         ..=1 => 6,
         2..=3 => 12,
         4..=7 => 22,
@@ -134,7 +163,9 @@ mod tests {
 
     fn allocatable_of(shape: &Shape, spec: Value, flags: &[&str]) -> Resources {
         let class = Class::example(spec);
-        allocatable(shape, &class, &capacity(shape, &class, &Settings::parse(flags).unwrap(), None))
+        let settings = Settings::parse(flags).unwrap();
+        let kubelet = class.kubelet_for(&facts(shape, &class, &settings)).unwrap();
+        allocatable(shape, &class, &kubelet, &capacity(shape, &class, &kubelet, &settings, None))
     }
 
     fn m5_large() -> Shape {
@@ -149,6 +180,13 @@ mod tests {
         );
         let m6g_large = Shape::example("m6g.large", "arm64", 2, 8192, 3, 10);
         assert_eq!(allocatable_of(&m6g_large, json!({}), &[]).get(MEMORY), 6844 * MIB);
+    }
+
+    #[test]
+    fn cheap_types_are_not_given_branch_interfaces_that_they_lack() {
+        let types = [("m7i-flex.large", 2, 3), ("c7i-flex.xlarge", 4, 4), ("g5.xlarge", 4, 4), ("i4i.large", 2, 3)];
+        let branches = |(name, vcpus, enis)| branch_interfaces(&Shape::example(name, "amd64", vcpus, 8192, enis, 10));
+        assert_eq!(types.map(branches), [3, 8, 4, 0]);
     }
 
     #[test]
@@ -168,6 +206,9 @@ mod tests {
             (json!({"kubelet": {"evictionHard": {"memory.available": "100%"}}}), &[], "memory=7003Mi"),
             (json!({"kubelet": {"evictionHard": {"nodefs.available": "25%"}}}), &[], "ephemeral-storage=14Gi"),
             (json!({"kubelet": {"evictionSoft": {"memory.available": "1Gi"}}}), &[], "memory=6903Mi"),
+            (json!({"kubelet": {"maxPods": "min(110, default_enis * (ips_per_eni - 1))"}}), &[], "pods=27"),
+            (json!({"kubelet": {"kubeReserved": {"cpu": "max(60, vcpus * 101)"}}}), &[], "cpu=1790m"),
+            (json!({"kubelet": {"maxPods": 10, "kubeReserved": {"memory": "max_pods * 10"}}}), &[], "memory=7365Mi"),
             (json!({"instanceStorePolicy": "RAID0"}), &[], "ephemeral-storage=88926258176"),
             (json!({"blockDeviceMappings": [disk("/dev/xvdb", "100Gi", false)]}), &[], "ephemeral-storage=17Gi"),
             (json!({"blockDeviceMappings": [disk("/dev/xvdb", "100Gi", true)]}), &[], "ephemeral-storage=89Gi"),

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use aws_sdk_ec2::types::{self as ec2, InstanceTypeInfo, LocationType};
 use tenon_model::keys::{ARCH, INSTANCE_TYPE};
 use tenon_model::{Labels, Resources};
+use tenon_provider_kit::digest;
 
 use crate::api::{Api, Error, Result};
-use crate::{digest, keys};
+use crate::keys;
 
 #[derive(Debug, Clone, Default)]
 pub struct Shape {

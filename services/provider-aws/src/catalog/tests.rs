@@ -1,9 +1,13 @@
+use std::sync::Arc;
+
 use serde_json::json;
 use tenon_model::MEMORY;
-use tenon_proto::provider::v1::NodeReport;
+use tenon_proto::provider::v1::{NodeReport, Price};
 
 use super::resources::MIB;
 use super::*;
+use crate::class::Class;
+use crate::keys;
 
 fn shapes() -> [Shape; 3] {
     [
@@ -69,7 +73,7 @@ fn the_least_memory_that_nodes_report_replaces_the_estimate_until_the_ami_change
     let learn = |class: &mut Class, mib: i64| {
         let capacity = [(MEMORY.into(), mib * MIB)].into();
         let report = NodeReport { instance_type: "m5.large".into(), image_id: "ami-x86".into(), capacity };
-        class.annotations.extend(Discovered::annotation(class, &[report]));
+        class.annotations.extend(Discovered::annotations(class, &[report]));
     };
     let (estimate, first_revision) = look(&class);
     learn(&mut class, 7700);
@@ -79,6 +83,15 @@ fn the_least_memory_that_nodes_report_replaces_the_estimate_until_the_ami_change
     class.status.amis[0].id = "ami-new".into();
     learn(&mut class, 7700);
     assert_eq!((look(&class).0, class.annotations[keys::DISCOVERED_MEMORY].as_str()), (6903, "{}"));
+}
+
+#[test]
+fn the_branch_interfaces_that_a_node_reports_replace_the_estimate() {
+    let mut class = Class::example(json!({}));
+    let capacity = [(keys::POD_ENI.into(), 5)].into();
+    let report = NodeReport { instance_type: "m5.large".into(), capacity, ..NodeReport::default() };
+    class.annotations = Discovered::annotations(&class, &[report]);
+    assert_eq!(Catalog::example(&class, shapes()).resources(&shapes()[1]).1.get(keys::POD_ENI), 5);
 }
 
 /// The expected value is the SHA-256 of the same lines, taken from the "Instance Types" page of Karpenter's

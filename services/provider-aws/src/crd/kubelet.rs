@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use tenon_k8s::crds::schema::{QUANTITY, rule};
 
 pub type Amounts = BTreeMap<String, String>;
 
+pub const LONGEST_EXPRESSION: usize = 512;
 const RESERVABLE: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pid"];
 const SIGNALS: [&str; 6] = [
     "memory.available",
@@ -20,6 +22,7 @@ const SIGNALS: [&str; 6] = [
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 #[schemars(extend("x-kubernetes-validations" = [
     rule(
         "!has(self.imageGCHighThresholdPercent) || !has(self.imageGCLowThresholdPercent) || self.imageGCHighThresholdPercent > self.imageGCLowThresholdPercent",
@@ -38,19 +41,19 @@ pub struct Kubelet {
     /// The DNS servers that pods use. The default is the address of the kube-dns Service.
     #[serde(default, rename = "clusterDNS", skip_serializing_if = "Vec::is_empty")]
     pub cluster_dns: Vec<String>,
-    /// The most pods on a node. The default is what its network interfaces can address.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 0))]
-    pub max_pods: Option<i32>,
+    /// The most pods on a node, or a CEL expression for that. The default is what its network interfaces can address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "pod_limit")]
+    pub max_pods: Option<IntOrString>,
     /// The most pods for each vCPU. Bottlerocket ignores it.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub pods_per_core: Option<i32>,
-    /// What is kept for the operating system.
+    /// What is kept for the operating system, as quantities or CEL expressions.
     #[serde(default, skip_serializing_if = "Amounts::is_empty")]
     #[schemars(schema_with = "reserved")]
     pub system_reserved: Amounts,
-    /// What is kept for the kubelet and the container runtime.
+    /// What is kept for the kubelet and the container runtime, as quantities or CEL expressions.
     #[serde(default, skip_serializing_if = "Amounts::is_empty")]
     #[schemars(schema_with = "reserved")]
     pub kube_reserved: Amounts,
@@ -80,6 +83,20 @@ pub struct Kubelet {
     /// Whether CPU limits are enforced.
     #[serde(rename = "cpuCFSQuota", skip_serializing_if = "Option::is_none")]
     pub cpu_cfs_quota: Option<bool>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub further: BTreeMap<String, serde_json::Value>,
+}
+
+impl Kubelet {
+    /// `None` also for an expression.
+    pub fn pod_limit(&self) -> Option<i32> {
+        if let Some(IntOrString::Int(pods)) = self.max_pods { Some(pods) } else { None }
+    }
+}
+
+fn pod_limit(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-int-or-string": true, "minimum": 0, "maxLength": LONGEST_EXPRESSION})
 }
 
 fn map_of(keys: &[&str], pattern: &str) -> Schema {
@@ -97,7 +114,7 @@ fn unsigned_quantity() -> String {
 }
 
 fn reserved(_: &mut SchemaGenerator) -> Schema {
-    map_of(&RESERVABLE, &unsigned_quantity())
+    map_of(&RESERVABLE, &format!("^[^-][\\s\\S]{{0,{}}}$", LONGEST_EXPRESSION - 1))
 }
 
 fn thresholds(_: &mut SchemaGenerator) -> Schema {

@@ -1,10 +1,12 @@
 //! Karpenter's EC2NodeClass. The doc comments on its fields are what `kubectl explain` shows.
 
+mod family;
 mod kubelet;
 mod machine;
 mod selectors;
 mod status;
 
+pub use family::{Alias, Family};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResource, CustomResourceExt};
 pub use kubelet::*;
@@ -17,7 +19,6 @@ pub use status::*;
 use tenon_k8s::crds::schema::rule;
 
 use crate::api::Tags;
-use crate::class::Family;
 use crate::keys;
 
 /// The tags that mark what a cluster owns, which a class may not set. Those that start `kubernetes.io/cluster` too.

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tenon_k8s::crds::schema::rule;
 
+use super::family::Family;
 use crate::api::Tags;
-use crate::class::Family;
 
 fn tags(_: &mut SchemaGenerator) -> Schema {
     json_schema!({

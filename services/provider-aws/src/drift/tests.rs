@@ -1,5 +1,14 @@
-use super::*;
-use crate::catalog::Shape;
+use serde_json::json;
+use tenon_model::Labels;
+use tenon_model::keys::{CAPACITY_TYPE, INSTANCE_TYPE, ON_DEMAND, RESERVED};
+use tenon_proto::provider::v1::Instance;
+
+use super::hash::*;
+use super::judge::{Judge, lapsed};
+use crate::catalog::{Catalog, Shape};
+use crate::class::Class;
+use crate::instances::Machine;
+use crate::keys;
 
 fn reason(class: &Class, ca_bundle: &str, claim: &Instance, machine: &Machine) -> Option<&'static str> {
     let catalog = Catalog::example(class, [Shape::example("m5.large", "amd64", 2, 8192, 3, 10)]);

@@ -1,8 +1,11 @@
 //! The messages that EventBridge puts on the interruption queue.
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::instances::is_instance_id;
+
+const WARNING: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -19,6 +22,10 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn has_deadline(self) -> bool {
+        matches!(self, Self::SpotInterrupted | Self::ReservationInterrupted)
+    }
+
     /// Karpenter's reason for the Kubernetes event, its metrics' `message_type`, and what to tell the user.
     pub fn words(self) -> (&'static str, &'static str, &'static str) {
         match self {
@@ -75,6 +82,11 @@ pub fn parse(body: &str) -> Option<(Kind, Vec<String>)> {
         _ => vec![&detail["instance-id"]],
     };
     Some((kind, ids.into_iter().filter_map(Value::as_str).filter(|id| is_instance_id(id)).map(Into::into).collect()))
+}
+
+/// When EC2 takes an instance, if this message is the warning.
+pub fn deadline(body: &str) -> Option<Timestamp> {
+    serde_json::from_str::<Value>(body).ok()?["time"].as_str()?.parse::<Timestamp>().ok()?.checked_add(WARNING).ok()
 }
 
 #[cfg(test)]

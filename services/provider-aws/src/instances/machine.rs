@@ -143,9 +143,10 @@ impl Machine {
     }
 }
 
-/// The instance's ID in `aws:///<zone>/<id>`.
-pub fn instance_id(provider_id: &str) -> Option<&str> {
-    provider_id.strip_prefix("aws://")?.rsplit('/').next().filter(|id| is_instance_id(id))
+/// The zone and the ID in `aws:///<zone>/<id>`.
+pub fn locate(provider_id: &str) -> Option<(&str, &str)> {
+    let (zone, id) = provider_id.strip_prefix("aws://")?.rsplit_once('/')?;
+    is_instance_id(id).then(|| (zone.trim_start_matches('/'), id))
 }
 
 /// IDs go into filters, where anything else could be a wildcard.

@@ -1,28 +1,36 @@
 //! The tags that an instance can get only once it has a claim and a Node.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tenon_proto::provider::v1::{Claim, RegisterInstanceRequest, RegisterInstanceResponse};
 use tokio::time::timeout;
 use tonic::Status;
 
-use super::{Machine, Sighting, instance_id};
-use crate::api::{Error, Result, Tags, write_tags};
-use crate::cloud::Cloud;
+use super::lookup::{Instances, Sighting};
+use super::machine::{Machine, locate};
+use crate::api::{Api, Error, Result, Tags, write_tags};
+use crate::catalog::Sources;
 use crate::keys;
 
 /// Pods wait for registration, and EC2 tags ten instances a second. What takes longer is left to a sweep.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-impl Cloud {
+pub struct Tagger {
+    pub api: Arc<Api>,
+    pub sources: Arc<Sources>,
+    pub instances: Arc<Instances>,
+}
+
+impl Tagger {
     pub async fn register(&self, request: RegisterInstanceRequest) -> Result<RegisterInstanceResponse, Status> {
-        let id = instance_id(&request.provider_id).ok_or(Status::invalid_argument("provider_id: is not EC2's"))?;
+        let (_, id) = locate(&request.provider_id).ok_or(Status::invalid_argument("provider_id: is not EC2's"))?;
         let (claim, node) = (request.claim.unwrap_or_default(), &request.node_name);
         let mut reply = RegisterInstanceResponse::default();
         let seen = || async {
-            match self.instances.by_id(id).await? {
+            match self.instances.by_id(&request.provider_id).await? {
                 Sighting::Found(machine) => Ok(machine),
-                _ => Err(Error::local(format!("EC2 does not list {id}"))),
+                _ => Err(Status::from(Error::local(format!("EC2 does not list {id}")))),
             }
         };
         // Pods may spread over partitions, so this label is worth waiting for.
@@ -32,7 +40,8 @@ impl Cloud {
         if [keys::TAGGED, keys::TAG_LATER].iter().any(|key| claim.annotations.contains_key(*key)) {
             return Ok(reply);
         }
-        let tagged = timeout(PATIENCE, async { self.tag(&*seen().await?, &claim.name, node).await }).await;
+        let tagged =
+            timeout(PATIENCE, async { Ok::<_, Status>(self.tag(&*seen().await?, &claim.name, node).await?) }).await;
         reply.annotations = match tagged {
             Ok(Ok(())) => [keys::TAGGED, keys::CLUSTER_NAME_TAGGED].map(|key| (key.into(), "true".into())).into(),
             _ => [(keys::TAG_LATER.into(), format!("{id} {node}"))].into(),
@@ -69,7 +78,7 @@ impl Cloud {
         tags.extend(machine.claim_name.is_none().then(|| (keys::CLAIM_TAG.into(), claim.into())));
         if tags.is_empty() || !machine.is_ours {
             return Ok(());
-        } else if self.is_shifted(machine).await {
+        } else if self.sources.is_shifted(machine.zone_id.as_ref()).await {
             return Err(Error::local("the cluster has shifted away from its zone"));
         }
         let request = self.api.ec2.create_tags().resources(&machine.id).set_tags(write_tags(&tags));

@@ -6,8 +6,7 @@ use jiff::Timestamp;
 
 use super::recipe::{Purchase, Recipe, fleet_request};
 use super::refusal::Refusal;
-use crate::api::{Error, Result, Tags};
-use crate::cloud::Cloud;
+use crate::api::{Api, Error, Result, Tags};
 use crate::instances::Machine;
 
 /// What one client token bought. It buys nothing more, however often it is sent.
@@ -18,17 +17,15 @@ pub struct Fleet {
     pub refusals: Vec<Refusal>,
 }
 
-impl Cloud {
-    pub(super) async fn send(&self, recipe: &Recipe, token: &str, own_tags: &Tags, count: usize) -> Result<Fleet> {
-        let tags = recipe.tags.iter().chain(own_tags).map(|(key, value)| (key.clone(), value.clone())).collect();
-        let request = fleet_request(&self.api, recipe, &tags, count as i32).client_token(token);
-        match self.api.call("CreateFleet", request.send()).await {
-            Ok(reply) => read(&reply, recipe),
-            Err(error) => match (Refusal { error, instance_type: None, subnet: None }) {
-                refusal if refusal.is_about_offerings() => Ok(Fleet { machines: vec![], refusals: vec![refusal] }),
-                refusal => Err(refusal.error),
-            },
-        }
+pub async fn send(api: &Api, recipe: &Recipe, token: &str, own_tags: &Tags, count: usize) -> Result<Fleet> {
+    let tags = recipe.tags.iter().chain(own_tags).map(|(key, value)| (key.clone(), value.clone())).collect();
+    let request = fleet_request(api, recipe, &tags, count as i32).client_token(token);
+    match api.call("CreateFleet", request.send()).await {
+        Ok(reply) => read(&reply, recipe),
+        Err(error) => match (Refusal { error, instance_type: None, subnet: None }) {
+            refusal if refusal.is_about_offerings() => Ok(Fleet { machines: vec![], refusals: vec![refusal] }),
+            refusal => Err(refusal.error),
+        },
     }
 }
 

@@ -25,6 +25,7 @@ pub struct Order {
     /// Startup taints too.
     pub taints: Vec<Taint>,
     pub min_values_relaxed: bool,
+    pub needs_enclaves: bool,
     /// Selectors of the offerings that failed lately.
     pub closed: Vec<Vec<Requirement>>,
 }
@@ -51,6 +52,8 @@ impl Order {
             labels: claim.labels.clone(),
             taints: Convert::from_wire([&claim.taints[..], &claim.startup_taints].concat())?,
             min_values_relaxed: claim.annotations.get(MIN_VALUES_RELAXED).is_some_and(|value| value == "true"),
+            needs_enclaves: (claim.requests.keys().chain(claim.overlaid_requests.keys()))
+                .any(|name| keys::ENCLAVE_RESOURCES.contains(&name.as_str())),
             closed: closed.collect::<Result<_, _>>()?,
         })
     }
@@ -70,7 +73,7 @@ impl Order {
                 taints.push(taint.clone());
             }
         }
-        user_data::Node { labels, taints, max_pods }
+        user_data::Node { labels, taints, max_pods, reserved: None }
     }
 
     pub fn allows(&self, key: &str, value: &str) -> bool {
@@ -147,9 +150,9 @@ fn keep_one_purchase(choices: &mut Vec<Choice>, may_narrow: bool) {
         return choices.retain(|it| rank(it) == rank(&best) && (rank(it) != Purchase::Block || id(it) == id(&best)));
     }
     if may_narrow {
-        // An exotic type that undercuts all others stays: it is the one that the scheduler planned and priced.
-        let ordinary = cheapest(choices, &|choice| !choice.shape.is_exotic());
-        choices.retain(|choice| !choice.shape.is_exotic() || choice.price < ordinary);
+        if choices.iter().any(|choice| !choice.shape.is_exotic()) {
+            choices.retain(|choice| !choice.shape.is_exotic());
+        }
         let on_demand = cheapest(choices, &|choice| choice.offer.capacity_type == ON_DEMAND);
         choices.retain(|choice| choice.offer.capacity_type != SPOT || choice.price <= on_demand);
     }

@@ -16,7 +16,7 @@ use tenon_model::keys::{ON_DEMAND, RESERVED, SPOT};
 
 use crate::api::{Api, Tags, write_tags};
 use crate::catalog::Offer;
-use crate::crd::{Reservation, Subnet};
+use crate::crd::{Amounts, Reservation, Subnet};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Recipe {
@@ -67,6 +67,11 @@ pub struct Variant {
     pub partition: Option<i32>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub dedicated: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub enclaves: bool,
+    /// What the expressions in `kubeReserved` and `systemReserved` come to, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reserved: Option<[Amounts; 2]>,
 }
 
 impl Purchase {

@@ -39,6 +39,8 @@ enum Scope {
     Subnet,
     SpreadGroup,
     AllSpot,
+    /// The offerings that it names, which this class may never launch.
+    Refused,
     /// Nothing to do with any offering.
     Other,
 }
@@ -66,8 +68,18 @@ impl Refusal {
             "MaxFleetCountExceeded" | "InstanceLimitExceeded" => Scope::Limit,
             "InsufficientFreeAddressesInSubnet" => Scope::Subnet,
             "AuthFailure.ServiceLinkedRoleCreationNotPermitted" => Scope::AllSpot,
+            _ if self.instance_type.is_some() && !self.error.is_transient() && !self.is_about_the_class() => {
+                Scope::Refused
+            }
             _ => Scope::Other,
         }
+    }
+
+    /// EC2 repeats these for each offering, though no other would fare better.
+    fn is_about_the_class(&self) -> bool {
+        let Error { code, message } = &self.error;
+        ["InvalidAMI", "InvalidGroup", "InvalidLaunchTemplate"].iter().any(|start| code.starts_with(start))
+            || message.contains("IAM Instance Profile")
     }
 
     fn covers(&self, instance_type: &str, subnet: &Subnet) -> bool {
@@ -99,6 +111,7 @@ pub fn failures(
         let error = refusals[0].error.clone();
         let (class, selectors, retry_after) = match scope {
             Scope::Other => return error.into(),
+            Scope::Refused => (FailureClass::Refused, by_zone(&refused, &purchase), None),
             Scope::Quota => (FailureClass::Quota, by_quota(&refused, &purchase, shapes), None),
             Scope::Limit => (FailureClass::Quota, by_zone(&refused, &purchase), None),
             Scope::Reservation if !reservations.is_empty() => {
@@ -124,17 +137,21 @@ pub fn failures(
                 .map(|requirements| OfferingSelector { requirements: requirements.to_wire() })
                 .collect(),
             retry_after: retry_after.to_wire(),
-            node_class_only: matches!(scope, Scope::Subnet | Scope::SpreadGroup)
+            node_class_only: matches!(scope, Scope::Subnet | Scope::SpreadGroup | Scope::Refused)
                 || (scope == Scope::SoldOut && is_special),
         }
     };
     alike.into_iter().map(failure).collect()
 }
 
+/// Whether it promises that nothing was bought.
+pub fn is_final(failure: &Failure) -> bool {
+    matches!(failure.class(), FailureClass::Capacity | FailureClass::Quota | FailureClass::Refused)
+}
+
 /// A status carries one failure. It promises that nothing was bought only if each of its parts does.
 pub fn merge(failures: Vec<Failure>) -> Option<Failure> {
-    let is_other = |failure: &&Failure| !matches!(failure.class(), FailureClass::Capacity | FailureClass::Quota);
-    if let Some(other) = failures.iter().find(is_other) {
+    if let Some(other) = failures.iter().find(|failure| !is_final(failure)) {
         return Some(other.clone());
     }
     failures.into_iter().reduce(|mut all, next| {

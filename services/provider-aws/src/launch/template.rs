@@ -6,30 +6,30 @@ use aws_sdk_ec2::types::{
     ResourceType,
 };
 use base64::prelude::*;
-use futures::future::try_join_all;
+use tenon_provider_kit::digest;
 
 use super::order::Order;
 use super::recipe::{Purchase, Variant};
-use crate::api::{Result, Tags, filter, read_tags, write_tags};
+use crate::api::{Tags, write_tags};
 use crate::args::Settings;
 use crate::class::{Class, Flaw, disk_bytes};
-use crate::cloud::Cloud;
 use crate::cluster::Cluster;
 use crate::crd::BlockDevice;
-use crate::{digest, keys, user_data};
+use crate::user_data;
 
-const NAME_PREFIX: &str = "karpenter.k8s.aws/";
+pub(super) const NAME_PREFIX: &str = "karpenter.k8s.aws/";
 
 /// A template that may not exist yet.
 pub struct Blueprint {
     pub name: String,
-    data: RequestLaunchTemplateData,
-    tags: Tags,
+    pub data: RequestLaunchTemplateData,
+    pub tags: Tags,
 }
 
 /// What all the templates of one launch have in common.
 pub struct Drafter<'a> {
     pub settings: &'a Settings,
+    pub region: &'a str,
     pub class: &'a Class,
     pub cluster: &'a Cluster,
     pub order: &'a Order,
@@ -41,8 +41,9 @@ impl Drafter<'_> {
     pub fn draft(&self, variant: &Variant) -> Result<Blueprint, Flaw> {
         let Self { class, cluster, purchase, tags, .. } = *self;
         let (spec, status, metadata) = (&class.spec, &class.status, &class.spec.metadata_options);
+        let node = self.order.node(purchase.capacity_type(), variant.max_pods);
         let user_data =
-            user_data::render(class, cluster, &self.order.node(purchase.capacity_type(), variant.max_pods))?;
+            user_data::render(class, cluster, &user_data::Node { reserved: variant.reserved.clone(), ..node })?;
         let targets_reservations = self.settings.gates.reserved_capacity;
         let of_class = (spec, &status.security_groups, &status.instance_profile);
         let hash = digest(&(of_class, variant, purchase, tags, &user_data, cluster.is_ipv6(), targets_reservations));
@@ -60,7 +61,10 @@ impl Drafter<'_> {
         });
         let metadata = ec2::LaunchTemplateInstanceMetadataOptionsRequest::builder()
             .http_endpoint(metadata.http_endpoint.as_str().into())
-            .http_protocol_ipv6(metadata.http_protocol_ipv6.as_str().into())
+            // The isolated regions refuse the field, whatever its value.
+            .set_http_protocol_ipv6(
+                (!self.region.contains("-iso")).then(|| metadata.http_protocol_ipv6.as_str().into()),
+            )
             .http_put_response_hop_limit(metadata.http_put_response_hop_limit)
             .http_tokens(metadata.http_tokens.as_str().into())
             // An account's default could turn them on, and EC2 then refuses tags with a slash.
@@ -87,6 +91,9 @@ impl Drafter<'_> {
                 .monitoring(monitoring.enabled(spec.detailed_monitoring == Some(true)).build())
                 .metadata_options(metadata.build())
                 .placement(placement.build())
+                .set_enclave_options(
+                    variant.enclaves.then(|| ec2::LaunchTemplateEnclaveOptionsRequest::builder().enabled(true).build()),
+                )
                 .set_tag_specifications(Some(tagged.collect()))
                 .set_cpu_options(nesting.map(|nesting| {
                     ec2::LaunchTemplateCpuOptionsRequest::builder().nested_virtualization(nesting.into()).build()
@@ -164,58 +171,4 @@ fn reservation(variant: &Variant) -> ec2::LaunchTemplateCapacityReservationSpeci
             .capacity_reservation_target(ec2::CapacityReservationTarget::builder().capacity_reservation_id(id).build()),
     }
     .build()
-}
-
-impl Cloud {
-    pub(super) async fn ensure_templates(&self, blueprints: &[Blueprint]) -> Result<()> {
-        let is_known = |blueprint: &&Blueprint| self.launcher.templates.get(&blueprint.name).is_some();
-        if blueprints.iter().all(|blueprint| is_known(&blueprint)) {
-            return Ok(());
-        }
-        // The batches of a burst want the same templates, and only the first should make them.
-        let _turn = self.launcher.template_turn.lock().await;
-        if !blueprints.iter().all(|blueprint| is_known(&blueprint)) {
-            for name in self.templates().await?.into_iter().filter_map(|template| template.launch_template_name) {
-                self.launcher.templates.set(&name, ());
-            }
-        }
-        let missing: Vec<_> = blueprints.iter().filter(|it| !is_known(it)).map(|it| self.create_template(it)).collect();
-        try_join_all(missing).await.map(drop)
-    }
-
-    pub async fn create_template(&self, blueprint: &Blueprint) -> Result<()> {
-        let tagged = ec2::TagSpecification::builder().resource_type(ResourceType::LaunchTemplate);
-        let request = (self.api.ec2.create_launch_template().launch_template_name(&blueprint.name))
-            .launch_template_data(blueprint.data.clone())
-            .tag_specifications(tagged.set_tags(write_tags(&blueprint.tags)).build());
-        match self.api.call("CreateLaunchTemplate", request.send()).await {
-            Err(error) if !error.code.contains("AlreadyExists") => return Err(error),
-            _ => self.launcher.templates.set(&blueprint.name, ()),
-        }
-        Ok(())
-    }
-
-    pub async fn delete_template(&self, name: &str) -> Result<()> {
-        self.launcher.templates.remove(name);
-        let request = self.api.ec2.delete_launch_template().launch_template_name(name);
-        match self.api.call("DeleteLaunchTemplate", request.send()).await {
-            Err(error) if !error.is_not_found() => Err(error),
-            _ => Ok(()),
-        }
-    }
-
-    /// Those that Tenon or Karpenter made for this cluster. Managed node groups' have the cluster's tag too.
-    pub async fn templates(&self) -> Result<Vec<ec2::LaunchTemplate>> {
-        let cluster = &self.settings.cluster_name;
-        let request = self.api.ec2.describe_launch_templates().max_results(200);
-        let request = request.filters(filter(format!("tag:{}", keys::CLUSTER_TAG), [cluster]));
-        let page = |token| request.clone().set_next_token(token).send();
-        let mut found =
-            self.api.list("DescribeLaunchTemplates", page, |it| (it.launch_templates, it.next_token)).await?;
-        found.retain(|template| {
-            template.launch_template_name().is_some_and(|name| name.starts_with(NAME_PREFIX))
-                && read_tags(template.tags()).get(keys::CLUSTER_TAG) == Some(cluster)
-        });
-        Ok(found)
-    }
 }

@@ -2,13 +2,17 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tenon_model::keys::{CAPACITY_TYPE, ON_DEMAND, SPOT, ZONE};
-use tenon_model::{Operator, Requirement};
+use tenon_model::{Labels, Operator, Requirement};
 use tenon_proto::Convert;
+use tenon_proto::provider::v1::{self as pb, Failure, FailureClass};
 
 use super::recipe::{Purchase, Template, Variant};
 use super::refusal::Refusal;
 use super::*;
+use crate::api::{Error, Tags};
 use crate::catalog::{Catalog, Market, PriceList, Shape, Shapes};
+use crate::class::Class;
+use crate::keys;
 
 fn shape(name: &str, vcpus: i64) -> Shape {
     Shape { is_metal: name.ends_with("metal"), ..Shape::example(name, "amd64", vcpus, vcpus * 4096, 3, 10) }
@@ -41,10 +45,10 @@ fn spot_competes_only_while_it_beats_on_demand() {
 }
 
 #[test]
-fn metal_is_offered_only_where_it_is_the_cheapest() {
+fn metal_is_offered_only_where_nothing_else_will_do() {
     let order = Order { requirements: vec![is(CAPACITY_TYPE, SPOT)], ..Order::default() };
-    assert_eq!(chosen(&order, &[("m5.large", 1.0, 0.4), ("m5.metal", 1.0, 0.5)]).unwrap(), ["m5.large a spot"]);
-    assert_eq!(chosen(&order, &[("m5.large", 1.0, 0.4), ("m5.metal", 1.0, 0.3)]).unwrap()[0], "m5.metal a spot");
+    assert_eq!(chosen(&order, &[("m5.large", 1.0, 0.4), ("m5.metal", 1.0, 0.3)]).unwrap(), ["m5.large a spot"]);
+    assert_eq!(chosen(&order, &[("m5.metal", 1.0, 0.3)]).unwrap(), ["m5.metal a spot"]);
 }
 
 #[test]
@@ -104,13 +108,14 @@ fn each_error_closes_what_would_fail_the_same_way() {
         ),
         ("InsufficientFreeAddressesInSubnet", "Capacity: zone In [b]"),
         ("AuthFailure.ServiceLinkedRoleCreationNotPermitted", "Capacity: capacity-type In [spot]"),
-        ("UnauthorizedOperation", "Denied: "),
+        ("UnauthorizedOperation", "Refused: capacity-type In [spot] & zone In [b] & instance-type In [c5.xlarge]"),
+        ("InvalidFleetConfiguration", "Refused: capacity-type In [spot] & zone In [b] & instance-type In [c5.xlarge]"),
         ("RequestLimitExceeded", "Throttled: "),
         ("InvalidAMIID.NotFound", "Unspecified: "),
     ] {
         let failures = classified(&[(code, "c5.xlarge", "subnet-b")]);
         assert_eq!(failures.iter().map(summary).collect::<Vec<_>>(), [expected]);
-        assert_eq!(failures[0].node_class_only, code.ends_with("Subnet"), "{code}");
+        assert_eq!(failures[0].node_class_only, code.ends_with("Subnet") || expected.starts_with("Refused"), "{code}");
     }
 }
 

@@ -89,9 +89,13 @@ impl Ec2 {
 
     /// A replica of the provider. Nothing of it comes from the environment.
     pub fn replica(&self, flags: &[&str]) -> Arc<Cloud> {
+        self.replica_in("us-east-1", flags)
+    }
+
+    pub fn replica_in(&self, region: &'static str, flags: &[&str]) -> Arc<Cloud> {
         let config = SdkConfig::builder()
             .behavior_version(BehaviorVersion::latest())
-            .region(Region::new("us-east-1"))
+            .region(Region::new(region))
             .endpoint_url(&self.endpoint)
             .credentials_provider(SharedCredentialsProvider::new(Credentials::new("test", "test", None, None, "test")))
             .http_client(aws_smithy_http_client::Builder::new().build_http())

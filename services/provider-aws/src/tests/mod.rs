@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use tenon_model::keys::{CAPACITY_TYPE, NODE_POOL};
 use tenon_proto::provider::v1::{self as pb, EventKind, Failure, FailureClass};
 
+use crate::api::Mode;
 use crate::cloud::Cloud;
 use crate::instances::Sighting;
 use crate::keys;
-use crate::resolve::Mode;
 
 /// A class as the core would store it, and each condition's reason if it is not True.
 async fn resolve(cloud: &Cloud, spec: Value, mode: Mode) -> (Option<pb::NodeClass>, BTreeMap<String, String>) {
@@ -28,7 +28,7 @@ async fn resolve(cloud: &Cloud, spec: Value, mode: Mode) -> (Option<pb::NodeClas
     object["spec"].as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
     let wire = |object: &Value| Some(pb::NodeClass { json: object.to_string(), ..Default::default() });
     let request = pb::ResolveNodeClassRequest { node_class: wire(&object), ..Default::default() };
-    let reply = cloud.resolve(request, mode).await.unwrap();
+    let reply = cloud.resolver.resolve(request, mode).await.unwrap().0;
     object["status"] = serde_json::from_str(&reply.status_json).unwrap();
     let status = |it: &pb::NodeClassCondition| if it.status == Some(true) { "True" } else { "False" };
     object["status"]["conditions"] =
@@ -49,7 +49,8 @@ fn claim(uid: &str) -> pb::Claim {
 async fn batch(cloud: &Cloud, class: &Option<pb::NodeClass>, claims: Vec<pb::Claim>) -> pb::CreateBatchRequest {
     let (claim, claim_uids) = (claims.first().cloned(), claims.iter().map(|claim| claim.uid.clone()).collect());
     let request = pb::PrepareBatchRequest { claims, node_class: class.clone(), ..Default::default() };
-    let batch = pb::Batch { id: "batch".into(), claim_uids, recipe: cloud.prepare_batch(request).await.unwrap() };
+    let batch =
+        pb::Batch { id: "batch".into(), claim_uids, recipe: cloud.launcher.prepare_batch(request).await.unwrap() };
     pb::CreateBatchRequest { batch: Some(batch), claim, node_class: class.clone(), cluster: None }
 }
 
@@ -113,7 +114,8 @@ async fn each_kind_of_reservation_is_bought_its_own_way() {
             resolve(&cloud, json!({"capacityReservationSelectorTerms": [{"id": "cr-1"}]}), Mode::Apply).await;
         assert_eq!(unmet, BTreeMap::new());
         fleet(&ec2, &["i-1"], Some("ReservationCapacityExceeded"));
-        let reply = cloud.create_batch(batch(&cloud, &class, vec![claim("a"), claim("b")]).await).await.unwrap();
+        let reply =
+            cloud.launcher.create_batch(batch(&cloud, &class, vec![claim("a"), claim("b")]).await).await.unwrap();
 
         let targeted = format!("Preference=capacity-reservations-only CapacityReservationId=cr-1 {in_template}");
         assert_sent(&ec2.calls("CreateLaunchTemplate")[0], &targeted);
@@ -144,7 +146,8 @@ async fn the_class_reaches_the_template_and_a_partition_is_learnt_at_registratio
     let (class, _) = resolve(&cloud, spec, Mode::Apply).await;
     fleet(&ec2, &["i-1"], None);
     let wanting = pb::Claim { requests: [(keys::EFA.into(), 1)].into(), ..claim("a") };
-    let instance = cloud.create_batch(batch(&cloud, &class, vec![wanting]).await).await.unwrap().instances.remove(0);
+    let instance =
+        cloud.launcher.create_batch(batch(&cloud, &class, vec![wanting]).await).await.unwrap().instances.remove(0);
     assert_sent(
         &ec2.calls("CreateLaunchTemplate")[0],
         "Placement.GroupId=pg-1 Ebs.VolumeSize=94 Ebs.KmsKeyId=key UdpTimeout=45 Ipv4PrefixCount=2 HttpTokens=required \
@@ -156,9 +159,9 @@ async fn the_class_reaches_the_template_and_a_partition_is_learnt_at_registratio
 
     let claim = Some(pb::Claim { labels: instance.labels, ..claim("a") });
     let request = pb::RegisterInstanceRequest { claim, provider_id: instance.provider_id, node_name: "node".into() };
-    assert!(cloud.register(request.clone()).await.is_err(), "EC2 does not list it yet");
+    assert!(cloud.tagger.register(request.clone()).await.is_err(), "EC2 does not list it yet");
     instances(&ec2, &[("i-1", "placement.partitionNumber=2")]);
-    assert_eq!(cloud.register(request).await.unwrap().labels[keys::PARTITION], "2");
+    assert_eq!(cloud.tagger.register(request).await.unwrap().labels[keys::PARTITION], "2");
 }
 
 #[tokio::test]
@@ -168,7 +171,7 @@ async fn a_full_subnet_gives_way_to_the_next_and_a_retry_repeats_the_request() {
     let (class, _) = resolve(&cloud, json!({}), Mode::Apply).await;
     fleet(&ec2, &["i-2", "i-1"], Some("InsufficientFreeAddressesInSubnet"));
     let request = batch(&cloud, &class, ["a", "b", "c"].map(claim).into()).await;
-    let reply = cloud.create_batch(request.clone()).await.unwrap();
+    let reply = cloud.launcher.create_batch(request.clone()).await.unwrap();
     let dealt: Vec<_> = reply.instances.iter().map(|it| (&*it.claim_uid, &*it.provider_id)).collect();
     assert_eq!(dealt, [("a", "aws:///a/i-1"), ("b", "aws:///a/i-2")]);
     assert_eq!(reply.failures[0].retry_after.unwrap().seconds, 1);
@@ -180,7 +183,7 @@ async fn a_full_subnet_gives_way_to_the_next_and_a_retry_repeats_the_request() {
         "spotPriceHistorySet",
         &["instanceType=p5.large availabilityZone=a spotPrice=99"],
     );
-    ec2.replica(&[]).create_batch(request).await.unwrap();
+    ec2.replica(&[]).launcher.create_batch(request).await.unwrap();
     let [first, second] = &ec2.calls("CreateFleet")[..] else { panic!("two fleets were expected") };
     assert_eq!(first, second);
     assert_sent(first, "ClientToken=batch TotalTargetCapacity=3 AllocationStrategy=price-capacity-optimized");
@@ -192,7 +195,8 @@ async fn a_token_that_was_throttled_inside_a_200_is_not_used_again() {
     let cloud = ec2.replica(&["--disable-dry-run"]);
     let (node_class, _) = resolve(&cloud, json!({}), Mode::Apply).await;
     let request = pb::CreateInstanceRequest { claim: Some(claim("a")), node_class, ..Default::default() };
-    let class_of = async || Failure::from_status(&cloud.create_instance(request.clone()).await.unwrap_err()).class();
+    let class_of =
+        async || Failure::from_status(&cloud.launcher.create_instance(request.clone()).await.unwrap_err()).class();
     ec2.set("CreateFleet", "!RequestLimitExceeded");
     assert_eq!(class_of().await, FailureClass::Throttled);
     fleet(&ec2, &[], Some("RequestLimitExceeded"));
@@ -211,27 +215,29 @@ async fn what_ec2_does_not_list_is_not_gone_and_half_a_batch_is_not_dealt() {
     let in_batch = pb::InstanceRef { claim_uid: "a".into(), batch: Some(batch), ..Default::default() };
     let patient = ec2.replica(&["--consistency-window=24h"]);
     instances(&ec2, &[("i-2", "")]);
-    assert!(!patient.delete_instance(&by_id).await.unwrap());
-    assert!(!patient.delete_instance(&in_batch).await.unwrap());
+    assert!(!patient.terminator.delete(&by_id).await.unwrap());
+    assert!(!patient.terminator.delete(&in_batch).await.unwrap());
     assert_eq!(ec2.calls("TerminateInstances"), []);
 
     let hasty = ec2.replica(&["--consistency-window=100ms"]);
     while !matches!(hasty.instances.find(&by_id).await.unwrap(), Sighting::Gone) {}
 
     instances(&ec2, &[("i-2", ""), ("i-1", "")]);
-    assert!(!patient.delete_instance(&in_batch).await.unwrap());
+    assert!(!patient.terminator.delete(&in_batch).await.unwrap());
     assert_sent(&ec2.calls("TerminateInstances")[0], "InstanceId.1=i-1");
     instances(&ec2, &[("i-1", "instanceState.name=terminated")]);
-    assert!(patient.delete_instance(&by_id).await.unwrap());
+    assert!(patient.terminator.delete(&by_id).await.unwrap());
 }
 
 #[tokio::test]
 async fn a_class_says_what_is_missing_or_denied_and_a_preview_writes_nothing() {
     let ec2 = Ec2::start().await;
     assert_eq!(resolve(&ec2.replica(&[]), json!({}), Mode::Preview).await.1, BTreeMap::new());
-    assert_eq!(ec2.calls("CreateLaunchTemplate"), []);
+    let tried = [ec2.calls("CreateLaunchTemplate"), ec2.calls("RunInstances")].concat();
+    assert!(tried.len() == 2 && tried.iter().all(|call| call["DryRun"] == "true"), "{tried:?}");
+    assert_sent(&tried[1], "HttpTokens=required Ebs.Encrypted=true Tenancy=default");
     assert_eq!(resolve(&ec2.replica(&[]), json!({}), Mode::Apply).await.1, BTreeMap::new());
-    assert_eq!(["CreateFleet", "RunInstances", "DeleteLaunchTemplate"].map(|it| ec2.calls(it).len()), [1; 3]);
+    assert_eq!(["CreateFleet", "RunInstances", "DeleteLaunchTemplate"].map(|it| ec2.calls(it).len()), [1, 2, 1]);
 
     for (action, answer, condition, reason) in [
         ("RunInstances", "!UnauthorizedOperation", "ValidationSucceeded", "RunInstancesAuthCheckFailed"),
@@ -269,7 +275,44 @@ async fn failed_checks_scheduled_events_and_ending_blocks_become_events() {
     ];
     ec2.list("DescribeInstanceStatus", "instanceStatusSet", &statuses);
     let summary = |event: pb::Event| (event.kind(), event.instance.unwrap().provider_id);
-    let events: Vec<_> = ec2.replica(&[]).events().take(3).map(summary).collect().await;
+    let events: Vec<_> = ec2.replica(&[]).events.clone().events().take(3).map(summary).collect().await;
     let expected = [(EventKind::Failed, 1), (EventKind::Interruption, 3), (EventKind::Interruption, 4)];
     assert_eq!(events, expected.map(|(kind, number)| (kind, format!("aws:///a/i-{number}"))));
+}
+
+#[tokio::test]
+async fn a_look_up_that_is_lastingly_denied_is_reported_and_the_class_stays_ready() {
+    let ec2 = Ec2::start().await;
+    let (node_class, _) = resolve(&ec2.replica(&[]), json!({}), Mode::Apply).await;
+    ec2.set("DescribeSecurityGroups", "!UnauthorizedOperation");
+    let request = pb::ResolveNodeClassRequest { node_class, ..Default::default() };
+    let (reply, denials) = ec2.replica(&[]).resolver.resolve(request, Mode::Apply).await.unwrap();
+    let ready = reply.conditions.iter().find(|it| it.r#type == "Ready").unwrap();
+    assert!(ready.status() && ready.message.contains("DescribeSecurityGroups: UnauthorizedOperation"), "{ready:?}");
+    assert!(reply.status_json.contains("sg-1") && denials.len() == 1, "{reply:?}");
+}
+
+#[tokio::test]
+async fn enclaves_expressions_and_further_kubelet_fields_reach_the_template() {
+    let ec2 = Ec2::start().await;
+    let cloud = ec2.replica(&["--disable-dry-run", "--service-cidr=10.96.0.0/16"]);
+    let kubelet = json!({"maxPods": "vcpus * 5", "kubeReserved": {"cpu": "max_pods * 10"}, "podPidsLimit": 77});
+    let (class, _) = resolve(&cloud, json!({"amiFamily": "AL2023", "kubelet": kubelet}), Mode::Apply).await;
+    let overlaid_requests = [("eks.amazonaws.com/nip-slots".into(), 1)].into();
+    batch(&cloud, &class, vec![pb::Claim { overlaid_requests, ..claim("a") }]).await;
+    let call = &ec2.calls("CreateLaunchTemplate")[0];
+    assert_sent(call, "EnclaveOptions.Enabled=true HttpProtocolIpv6=disabled");
+    let user_data = base64::Engine::decode(&base64::prelude::BASE64_STANDARD, &call["LaunchTemplateData.UserData"]);
+    let user_data = String::from_utf8(user_data.unwrap()).unwrap();
+    for setting in [r#""maxPods": 20"#, r#""cpu": "200m""#, r#""podPidsLimit": 77"#] {
+        assert!(user_data.contains(setting), "no {setting} in {user_data}");
+    }
+}
+
+#[tokio::test]
+async fn an_isolated_region_is_not_sent_the_field_that_it_lacks() {
+    let ec2 = Ec2::start().await;
+    let cloud = ec2.replica_in("us-isob-east-1", &["--disable-dry-run"]);
+    batch(&cloud, &resolve(&cloud, json!({}), Mode::Apply).await.0, vec![claim("a")]).await;
+    assert!(!ec2.calls("CreateLaunchTemplate")[0].keys().any(|name| name.ends_with("HttpProtocolIpv6")));
 }

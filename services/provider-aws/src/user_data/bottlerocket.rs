@@ -2,7 +2,7 @@
 
 use toml::{Table, Value};
 
-use super::Boot;
+use super::boot::Boot;
 
 /// The keys of `settings.kubernetes` that Karpenter passes on. Bottlerocket does not boot with a key that it does not
 /// know, so one that Karpenter had been dropping must still be dropped.
@@ -54,7 +54,7 @@ fn generated(boot: &Boot) -> Vec<(&'static str, Option<Value>)> {
         ("cluster-certificate", Some(cluster.ca_bundle.as_str().into())),
         ("node-taints", Some(taints.into())),
         ("cluster-dns-ip", kubelet.cluster_dns.first().map(|address| address.as_str().into())),
-        ("max-pods", kubelet.max_pods.map(Into::into)),
+        ("max-pods", kubelet.pod_limit().map(Into::into)),
         ("system-reserved", amounts(&kubelet.system_reserved)),
         ("kube-reserved", amounts(&kubelet.kube_reserved)),
         ("eviction-hard", amounts(&kubelet.eviction_hard)),

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use super::boot::{Boot, labels_flag};
 use super::mime::{self, Part};
-use super::{Boot, labels_flag};
 
 const NODE_CONFIG: &str = "application/node.eks.aws";
 

@@ -1,7 +1,7 @@
 //! AL2 and Windows, which join by running a script that takes the kubelet's flags.
 
+use super::boot::{Boot, labels_flag, list_flag};
 use super::mime::{self, Part};
-use super::{Boot, labels_flag, list_flag};
 
 pub(super) fn amazon_linux_2(boot: &Boot) -> Result<String, String> {
     let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
@@ -14,7 +14,7 @@ pub(super) fn amazon_linux_2(boot: &Boot) -> Result<String, String> {
         arguments.extend(dns.contains(':').then(|| "--ip-family ipv6".into()));
         arguments.push(format!("--dns-cluster-ip {}", quote(dns)));
     }
-    arguments.extend(boot.kubelet.max_pods.map(|_| "--use-max-pods false".into()));
+    arguments.extend(boot.kubelet.pod_limit().map(|_| "--use-max-pods false".into()));
     arguments.push(format!("--kubelet-extra-args {}", quote(&kubelet_flags(boot)?)));
     arguments.extend(boot.class.uses_instance_store().then(|| "--local-disks raid0".into()));
     let script = format!(
@@ -62,7 +62,7 @@ fn kubelet_flags(boot: &Boot) -> Result<String, String> {
         flags.push(list_flag(name, amounts.iter().map(|(key, amount)| format!("{key}{sign}{amount}")))?);
     }
     let numbers = [
-        ("--max-pods", kubelet.max_pods),
+        ("--max-pods", kubelet.pod_limit()),
         ("--pods-per-core", kubelet.pods_per_core),
         ("--eviction-max-pod-grace-period", kubelet.eviction_max_pod_grace_period),
         ("--image-gc-high-threshold", kubelet.image_gc_high_threshold_percent),

@@ -6,9 +6,11 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
-use tenon_model::Effect;
+use tenon_model::{Effect, Taint};
 
 use super::*;
+use crate::class::{Class, Flaw};
+use crate::cluster::Cluster;
 
 const PYYAML: &str = "PyYAML==6.0.2";
 const NEEDS_PYTHON: &str = "these tests need python3, 3.11 or later, with pip";
@@ -59,6 +61,7 @@ fn hostile_node() -> Node {
         labels: pairs.clone().collect(),
         taints: pairs.map(taint).chain([Taint::unregistered()]).collect(),
         max_pods: Some(29),
+        reserved: None,
     }
 }
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 use serde_json::Value;
 use tenon_proto::Convert;
 use tenon_proto::provider::v1::{Failure, FailureClass};
+use tenon_provider_kit::Transient;
 
-use super::text;
+use super::json::{items, text};
 
 pub const SIGN_IN_FAILED: &str = "SignInFailed";
 const MAX_MESSAGE_CHARS: usize = 700;
@@ -21,10 +22,12 @@ pub struct Error {
     /// The most specific code.
     pub code: String,
     /// The code of the error that wraps it, if any.
-    pub outer_code: String,
+    pub outer_code: Box<str>,
     pub message: String,
-    pub request_id: String,
+    pub request_id: Box<str>,
     pub retry_after: Option<Duration>,
+    /// In the reply to a batch, each has the `target` that it is about.
+    pub details: Box<[Value]>,
 }
 
 impl Error {
@@ -45,7 +48,8 @@ impl Error {
         } else {
             format!("{inner} {outer}")
         };
-        Self { outer_code: text(&error["code"]).into(), ..Self::new(text(&detail["code"]), message.trim()) }
+        let details = items(&error["details"]).cloned().collect();
+        Self { outer_code: text(&error["code"]).into(), details, ..Self::new(text(&detail["code"]), message.trim()) }
     }
 
     pub fn is(&self, code: &str) -> bool {
@@ -58,13 +62,18 @@ impl Error {
         self.status == 404 && (self.is("ResourceNotFound") || self.is("NotFound"))
     }
 
-    /// Whether it says nothing about the request, which may well succeed if repeated.
-    pub fn is_transient(&self) -> bool {
+    pub fn is_denial(&self) -> bool {
+        matches!(self.status, 401 | 403) || self.is(SIGN_IN_FAILED)
+    }
+}
+
+impl Transient for Error {
+    fn is_transient(&self) -> bool {
         matches!(self.status, 0 | 408 | 429 | 500 | 502..=504)
     }
 
-    pub fn is_denial(&self) -> bool {
-        matches!(self.status, 401 | 403)
+    fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
     }
 }
 
@@ -79,7 +88,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let class = match error.status {
             429 => FailureClass::Throttled,
-            _ if error.is_denial() || error.is(SIGN_IN_FAILED) => FailureClass::Denied,
+            _ if error.is_denial() => FailureClass::Denied,
             _ => FailureClass::Unspecified,
         };
         Self {

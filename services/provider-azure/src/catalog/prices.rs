@@ -1,15 +1,19 @@
 //! Retail prices.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use serde_json::Value;
+use tenon_provider_kit::Retry;
 use url::Url;
 
-use super::Size;
-use crate::arm::{Error, MAX_PAGES, Reply, Result, items, link_within, text, with_retries};
+use super::size::Size;
+use crate::arm::{Error, MAX_PAGES, MAX_RETRY_AFTER, Reply, Result, items, link_within, text};
 
 /// A size that the list lacks is the last resort.
 const UNLISTED: f64 = 999.0;
+/// For each page. The API often asks for a minute's rest, and starting over would only be throttled again.
+const RETRY: Retry = Retry { times: 8, first_pause: Duration::from_secs(1), longest_pause: MAX_RETRY_AFTER };
 
 /// By a size's name in lower case, and whether it is spot. Empty until the list has been read.
 #[derive(Debug, Default)]
@@ -22,9 +26,13 @@ pub fn estimate(size: &Size, spot: bool) -> f64 {
 }
 
 impl Prices {
+    pub fn are_estimates(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn of(&self, size: &Size, spot: bool) -> f64 {
         let listed = |spot| self.0.get(&(size.name.to_lowercase(), spot)).copied();
-        if self.0.is_empty() {
+        if self.are_estimates() {
             estimate(size, spot)
         } else {
             listed(spot).or_else(|| listed(false)).unwrap_or(UNLISTED)
@@ -52,7 +60,7 @@ impl Prices {
         let (mut prices, mut url) = (Self::default(), endpoint.clone());
         url.query_pairs_mut().append_pair("api-version", "2023-01-01-preview").append_pair("$filter", &filter);
         for _ in 0..MAX_PAGES {
-            let page = with_retries(|| async { Reply::of(http.get(url.clone())).await?.successful() }).await?.body;
+            let page = RETRY.run(|| async { Reply::of(http.get(url.clone())).await?.successful() }).await?.body;
             items(&page["Items"]).for_each(|row| prices.add(row));
             match text(&page["NextPageLink"]) {
                 "" if prices.0.is_empty() || !page["Items"].is_array() => break,

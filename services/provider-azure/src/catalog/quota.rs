@@ -7,12 +7,12 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 use tenon_model::{Operator, Requirement, Shortage, keys};
+use tenon_provider_kit::Cache;
 use tokio::time::{Instant, timeout};
 
-use super::Size;
-use crate::Azure;
-use crate::arm::{COMPUTE, text};
-use crate::cached::Cached;
+use super::size::Size;
+use crate::args::Settings;
+use crate::arm::{self, Arm, COMPUTE, text};
 use crate::names::label;
 
 const REGIONAL: &str = "cores";
@@ -46,7 +46,7 @@ struct Hold {
 
 #[derive(Default)]
 pub struct Quotas {
-    usages: Cached<Usages>,
+    usages: Cache<Usages>,
     /// Oldest first.
     holds: Mutex<Vec<Hold>>,
 }
@@ -67,18 +67,18 @@ fn usage(entry: &Value) -> Option<(String, Usage)> {
     Some((name.to_lowercase(), Usage { title, limit: number("limit")?, used: number("currentValue")? }))
 }
 
-/// What cannot be read allows everything: Azure itself has the last word.
-pub async fn figures(azure: &Azure) -> Figures {
-    let (settings, cached) = (&azure.settings, &azure.market.quotas.usages);
-    let path = settings.subscription(&format!("Microsoft.Compute/locations/{}/usages", settings.location));
-    let load = async { Ok(azure.arm.list(azure.arm.url(&path, COMPUTE, &[]), usage).await?.into_iter().collect()) };
-    if let Ok(Err(error)) = timeout(READ_TIMEOUT, cached.get(settings.poll_interval, load)).await {
-        tracing::warn!(%error, "cannot read the quotas");
-    }
-    Figures(cached.peek(LIFETIME).unwrap_or_default())
-}
-
 impl Quotas {
+    /// What cannot be read allows everything: Azure itself has the last word.
+    pub async fn figures(&self, settings: &Settings, arm: &Arm) -> Figures {
+        let path = settings.subscription(&format!("Microsoft.Compute/locations/{}/usages", settings.location));
+        let load =
+            async { arm::Result::Ok(arm.list(arm.url(&path, COMPUTE, &[]), usage).await?.into_iter().collect()) };
+        if let Ok(Err(error)) = timeout(READ_TIMEOUT, self.usages.get("", settings.poll_interval, load)).await {
+            tracing::warn!(%error, "cannot read the quotas");
+        }
+        Figures(self.usages.peek("", LIFETIME).unwrap_or_default())
+    }
+
     pub fn ledger<'a>(&'a self, figures: &'a Figures) -> Ledger<'a> {
         let mut holds = self.holds.lock();
         holds.retain(|hold| hold.since.elapsed() < SETTLING);

@@ -28,8 +28,8 @@ pub struct Size {
     pub encryption_at_host: bool,
     pub trusted_launch: bool,
     pub data_disks: Option<u32>,
-    /// Where an ephemeral OS disk would go, and how many GB it may have.
-    pub ephemeral: Option<(&'static str, i64)>,
+    /// Where an ephemeral OS disk may go, the fastest first, each with its bytes.
+    pub ephemeral: Vec<(&'static str, i64)>,
 }
 
 /// `Standard_NC24ads_A100_v4` has the letters NC, the features ads, the accelerator A100 and the version 4.
@@ -129,14 +129,15 @@ impl Size {
             })
         };
         let zones: BTreeSet<_> = items(&here["zones"]).filter(|zone| !barred.contains(zone)).map(text).collect();
-        let on_nvme = can.get("SupportedEphemeralOSDiskPlacements").is_some_and(|places| places.contains("NvmeDisk"));
+        // Older sizes do not say, and have no NVMe disk.
+        let places = can.get("SupportedEphemeralOSDiskPlacements").unwrap_or(&"CacheDisk,ResourceDisk");
         let mebibytes = |key| number(key).map(|count| count.saturating_mul(1 << 20));
         let disks = [
-            ("NvmeDisk", mebibytes("NvmeDiskSizeInMiB").filter(|_| on_nvme)),
+            ("NvmeDisk", mebibytes("NvmeDiskSizeInMiB")),
             ("CacheDisk", number("CachedDiskBytes")),
             ("ResourceDisk", mebibytes("MaxResourceVolumeMB")),
         ];
-        let disk = disks.into_iter().find_map(|(place, bytes)| Some((place, bytes? / 1_000_000_000)));
+        let disks = disks.into_iter().filter(|(place, _)| flag("EphemeralOSDiskSupported") && places.contains(place));
         let generations = can.get("HyperVGenerations").unwrap_or(&"V1").to_string();
         Some(Self {
             name: name.into(),
@@ -158,7 +159,7 @@ impl Size {
             trusted_launch: generations.contains("V2") && !flag("TrustedLaunchDisabled"),
             generations,
             data_disks: number("MaxDataDiskCount").and_then(|count| count.try_into().ok()),
-            ephemeral: disk.filter(|(_, size)| flag("EphemeralOSDiskSupported") && *size > 0),
+            ephemeral: disks.filter_map(|(place, bytes)| Some((place, bytes?))).collect(),
         })
     }
 
@@ -166,8 +167,12 @@ impl Size {
         if self.is_arm { "arm64" } else { "amd64" }
     }
 
-    pub fn can_boot(&self, image: &ImageName) -> bool {
-        image.architecture() == self.architecture() && self.generations.contains(image.generation())
+    /// The ID of the first of a class's images that it can boot.
+    pub fn image_in<'a>(&self, class: &'a Class) -> Option<&'a str> {
+        let boots = |image: ImageName| {
+            image.architecture() == self.architecture() && self.generations.contains(image.generation())
+        };
+        class.status.images.iter().map(|image| image.id.as_str()).find(|id| ImageName::parse(id).is_some_and(boots))
     }
 
     pub fn suits(&self, class: &Class) -> bool {
@@ -188,7 +193,9 @@ impl Size {
 
     /// Where the class's OS disk goes if it can be ephemeral.
     pub fn ephemeral_placement(&self, class: &Class) -> Option<&'static str> {
-        self.ephemeral.filter(|(_, room)| *room >= class.spec.os_disk_size_gb.into()).map(|(place, _)| place)
+        // Azure takes `osDiskSizeGB` as GiB, and keeps one more for Trusted Launch's state.
+        let needed = (i64::from(class.spec.os_disk_size_gb) + i64::from(class.is_trusted_launch())) << 30;
+        self.ephemeral.iter().find(|(_, bytes)| *bytes >= needed).map(|(place, _)| *place)
     }
 }
 
@@ -262,14 +269,20 @@ pub mod tests {
     }
 
     #[test]
-    fn an_os_disk_is_ephemeral_if_it_fits_in_decimal_gigabytes() {
-        let disks = [
-            ("EphemeralOSDiskSupported", "True"),
-            ("CachedDiskBytes", "107374182400"),
-            ("MaxResourceVolumeMB", "999999"),
-        ];
-        let placement =
-            |gb| size("Standard_D4s_v3", 4, &disks).ephemeral_placement(&class(json!({"osDiskSizeGB": gb})));
-        assert_eq!([107, 108].map(placement), [Some("CacheDisk"), None]);
+    fn an_os_disk_goes_on_the_first_supported_disk_that_has_its_gibibytes() {
+        let placement = |places, spec| {
+            let disks = [
+                ("EphemeralOSDiskSupported", "True"),
+                ("SupportedEphemeralOSDiskPlacements", places),
+                ("CachedDiskBytes", "80530636800"),
+                ("MaxResourceVolumeMB", "153600"),
+            ];
+            size("Standard_D4s_v3", 4, &disks).ephemeral_placement(&class(spec))
+        };
+        let (both, disk) = ("ResourceDisk,CacheDisk", |size| json!({"osDiskSizeGB": size}));
+        let expected = [Some("CacheDisk"), Some("ResourceDisk"), Some("ResourceDisk"), None];
+        assert_eq!([75, 80, 150, 160].map(|size| placement(both, disk(size))), expected);
+        assert_eq!(placement("ResourceDisk", disk(30)), Some("ResourceDisk"));
+        assert_eq!(placement(both, json!({"osDiskSizeGB": 150, "security": {"trustedLaunch": {"vtpm": true}}})), None);
     }
 }

@@ -2,7 +2,8 @@
 
 use tenon_model::{CPU, EPHEMERAL_STORAGE, InstanceType, MEMORY, Offering, PODS, Resources, keys};
 
-use super::{Size, prices};
+use super::prices;
+use super::size::Size;
 use crate::args::{Mode, Settings};
 use crate::class::{Class, ImageName};
 use crate::names::label;
@@ -26,7 +27,7 @@ pub fn reserved(settings: &Settings, class: &Class, size: &Size) -> Reserved {
     let millicores = graded(size.cpus as f64, &[(1.0, 60.0), (2.0, 40.0), (4.0, 20.0), (f64::MAX, 10.0)]) as i64;
     let (mebibytes, eviction_mebibytes) = match settings.provision_mode {
         // AKS's own rule since Kubernetes 1.29.
-        Mode::Machines => ((20 * class.max_pods(settings) + 50).min((size.gibibytes * 256.0) as i64), 100),
+        Mode::Machines { .. } => ((20 * class.max_pods(settings) + 50).min((size.gibibytes * 256.0) as i64), 100),
         Mode::Scriptless => {
             let brackets = [(4.0, 0.25), (8.0, 0.2), (16.0, 0.1), (128.0, 0.06), (f64::MAX, 0.02)];
             ((1024.0 * graded(size.gibibytes, &brackets)) as i64, 750)
@@ -84,7 +85,10 @@ pub fn instance_type(settings: &Settings, class: &Class, size: &Size, image: &st
         (label::AKS_MEMORY, memory),
         (label::ACCELERATED_NETWORKING, Some(size.accelerated_networking.to_string())),
         (label::PREMIUM_STORAGE, Some(size.premium_storage.to_string())),
-        (label::EPHEMERAL_OS_SIZE, size.ephemeral.map(|(_, room)| room.to_string())),
+        (
+            label::EPHEMERAL_OS_SIZE,
+            size.ephemeral.iter().map(|(_, bytes)| bytes / 1_000_000_000).max().map(|room| room.to_string()),
+        ),
         (label::GPU_COUNT, Some(size.gpu.map_or(0, |gpu| gpu.count).to_string())),
         (label::GPU_MANUFACTURER, maker.map(Into::into)),
         (label::GPU_NAME, size.gpu.and(size.parts.accelerator.clone())),
@@ -123,6 +127,7 @@ pub fn instance_type(settings: &Settings, class: &Class, size: &Size, image: &st
         allocatable,
         attach_limits: size.data_disks.map(|count| ("disk.csi.azure.com".into(), count)).into_iter().collect(),
         offerings: offerings(settings, size),
+        last_resort: size.gpu.is_some(),
     }
 }
 

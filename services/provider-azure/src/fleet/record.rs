@@ -87,6 +87,12 @@ impl Record {
         }
     }
 
+    /// `None` unless it is ours and has no VM.
+    pub fn of_unused_interface(nic: &Value, settings: &Settings) -> Option<Self> {
+        Some(Self::of_any(nic))
+            .filter(|record| record.is_ours(settings) && nic["properties"]["virtualMachine"].is_null())
+    }
+
     pub fn of_machine(machine: &Value) -> Self {
         let (properties, any) = (&machine["properties"], Self::of_any(machine));
         let status = &properties["status"];

@@ -1,91 +1,60 @@
 //! `aksscriptless`: a network interface, then a VM whose custom data starts the scripts in AKS's image.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::Purchase;
 use super::custom_data::{Boot, script};
-use crate::Azure;
+use super::purchase::Purchase;
 use crate::args::Settings;
-use crate::arm::{COMPUTE, Error, NETWORK, Result, items, pruned, text};
+use crate::arm::{Arm, COMPUTE, Error, NETWORK, Result, pruned};
+use crate::cluster::Cluster;
+use crate::environment::Environment;
 use crate::fleet::Record;
-use crate::names::{Subnet, is_cluster_number, label, tag, vm_name};
+use crate::names::{Subnet, label, tag, vm_name};
+use crate::network::{Network, Networks};
+use crate::tags::identity;
 
-/// The internal balancer appears with the first Service that wants it.
-const NETWORK_LIFETIME: Duration = Duration::from_secs(300);
-
-/// What AKS has made for the cluster.
-#[derive(Debug, Default)]
-pub struct Network {
-    /// The number in the names of its security group and route table.
-    pub number: String,
-    pub vnet_guid: String,
-    security_group: String,
-    backend_pools: Vec<String>,
+pub struct Vms {
+    pub settings: Arc<Settings>,
+    pub environment: Arc<Environment>,
+    pub arm: Arc<Arm>,
+    pub cluster: Arc<Cluster>,
+    pub networks: Arc<Networks>,
 }
 
-pub async fn network(azure: &Azure) -> Result<Arc<Network>> {
-    let (settings, arm) = (&azure.settings, &azure.arm);
-    let all = |kind| arm.url(&settings.node_group(&format!("Microsoft.Network/{kind}")), NETWORK, &[]);
-    let load = async {
-        let groups = arm.list(all("networkSecurityGroups"), |group| {
-            let name = text(&group["name"]).to_lowercase();
-            let number =
-                name.strip_prefix("aks-agentpool-")?.strip_suffix("-nsg").filter(|it| is_cluster_number(it))?;
-            Some((number.to_owned(), text(&group["id"]).to_owned()))
+impl Vms {
+    pub(super) async fn create(&self, purchase: &Purchase<'_>) -> Result<Record> {
+        let (settings, arm, name) = (&self.settings, &self.arm, vm_name(&purchase.order.name));
+        let subnet = purchase.class.subnet(settings).map_err(|why| Error::new("SubnetIDInvalid", why))?;
+        let (token, mut found) = tokio::try_join!(self.cluster.bootstrap_token(), self.networks.get())?;
+        let url = arm.url(&settings.nic(&name), NETWORK, &[]);
+        match arm.put_and_wait(url.clone(), &interface(settings, purchase, &subnet, &found)).await {
+            // A balancer has gone since it was listed.
+            Err(error) if error.is("InvalidResourceReference") => {
+                self.networks.forget();
+                found = self.networks.get().await?;
+                arm.put_and_wait(url, &interface(settings, purchase, &subnet, &found)).await?;
+            }
+            made => made?,
+        }
+        let (tenant, cloud) = (&self.environment.tenant, self.environment.known_name().unwrap_or("AzurePublicCloud"));
+        let script = script(&Boot {
+            settings,
+            purchase,
+            subnet: &subnet,
+            network: &found,
+            token: token.secret(),
+            tenant,
+            cloud,
         });
-        let (groups, pools) = tokio::try_join!(groups, arm.list(all("loadBalancers"), backend_pools))?;
-        let [(number, security_group)] = groups.try_into().map_err(|groups: Vec<_>| {
-            let (group, count) = (&settings.node_resource_group, groups.len());
-            let why = format!("{group} has {count} network security groups named aks-agentpool-<number>-nsg, not one");
-            Error { status: 404, ..Error::new("NoSecurityGroup", why) }
-        })?;
-        let mut vnet_guid = settings.vnet_guid.clone();
-        if vnet_guid.is_empty() && settings.is_overlay() {
-            let vnet = arm.get(arm.url(settings.vnet_subnet_id.vnet_id(), NETWORK, &[])).await?;
-            vnet_guid = text(&vnet["properties"]["resourceGuid"]).into();
-        }
-        Ok(Network { number, vnet_guid, security_group, backend_pools: pools.concat() })
-    };
-    azure.network.get(NETWORK_LIFETIME, load).await
-}
-
-/// The IPv4 pools of one of the cluster's balancers that interfaces must join. Pools of addresses are filled for them.
-fn backend_pools(balancer: &Value) -> Option<Vec<String>> {
-    let pools = items(&balancer["properties"]["backendAddressPools"]).filter(|pool| {
-        let mut addresses = items(&pool["properties"]["loadBalancerBackendAddresses"]);
-        !text(&pool["name"]).to_lowercase().ends_with("-ipv6")
-            && addresses.all(|it| text(&it["properties"]["ipAddress"]).is_empty())
-    });
-    let is_ours = matches!(text(&balancer["name"]).to_lowercase().as_str(), "kubernetes" | "kubernetes-internal");
-    is_ours.then(|| pools.map(|pool| text(&pool["id"]).to_owned()).collect())
-}
-
-pub(super) async fn create(azure: &Azure, purchase: &Purchase<'_>) -> Result<Record> {
-    let (settings, arm, name) = (&azure.settings, &azure.arm, vm_name(&purchase.order.name));
-    let subnet = purchase.class.subnet(settings).map_err(|why| Error::new("SubnetIDInvalid", why))?;
-    let (token, mut found) = tokio::try_join!(azure.cluster.bootstrap_token(settings), network(azure))?;
-    let url = arm.url(&settings.nic(&name), NETWORK, &[]);
-    match arm.put_and_wait(url.clone(), &interface(settings, purchase, &subnet, &found)).await {
-        // A balancer has gone since it was listed.
-        Err(error) if error.is("InvalidResourceReference") => {
-            azure.network.forget();
-            found = network(azure).await?;
-            arm.put_and_wait(url, &interface(settings, purchase, &subnet, &found)).await?;
-        }
-        made => made?,
+        let (url, body) = (arm.url(&settings.vm(&name), COMPUTE, &[]), body(settings, purchase, &name, &script));
+        let reply = arm.send(Method::PUT, url, &[("If-None-Match", "*")], Some(&body)).await?;
+        Ok(Record { vm: name, ..Record::of_vm(&reply.body) })
     }
-    let (tenant, cloud) = (&azure.environment.tenant, azure.environment.known_name().unwrap_or("AzurePublicCloud"));
-    let script =
-        script(&Boot { settings, purchase, subnet: &subnet, network: &found, token: token.secret(), tenant, cloud });
-    let (url, body) = (arm.url(&settings.vm(&name), COMPUTE, &[]), body(settings, purchase, &name, &script));
-    let reply = arm.send(Method::PUT, url, &[("If-None-Match", "*")], Some(&body)).await?;
-    Ok(Record { vm: name, ..Record::of_vm(&reply.body) })
 }
 
 fn interface(settings: &Settings, purchase: &Purchase, subnet: &Subnet, network: &Network) -> Value {
@@ -115,12 +84,6 @@ fn interface(settings: &Settings, purchase: &Purchase, subnet: &Subnet, network:
             "networkSecurityGroup": (!subnet.is_managed(settings)).then(|| json!({"id": network.security_group})),
         },
     }))
-}
-
-/// A VM's `identity`, unless there are none.
-pub fn identity(ids: &[String]) -> Option<Value> {
-    let each: Value = ids.iter().map(|id| (id.clone(), json!({}))).collect();
-    (!ids.is_empty()).then(|| json!({"type": "UserAssigned", "userAssignedIdentities": each}))
 }
 
 fn body(settings: &Settings, purchase: &Purchase, name: &str, script: &str) -> Value {

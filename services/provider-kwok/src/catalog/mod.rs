@@ -89,7 +89,8 @@ fn instance_type(description: Description) -> InstanceType {
     for (resource, kept) in OVERHEAD.into_iter().chain(huge_pages) {
         allocatable.set(resource, (allocatable.get(resource) - kept).max(0));
     }
-    InstanceType { name, labels, capacity, allocatable, attach_limits: BTreeMap::new(), offerings }
+    let kind = InstanceType { name, labels, capacity, allocatable, offerings, ..InstanceType::default() };
+    InstanceType { last_resort: kind.has_gpus() || kind.name.contains(".metal"), ..kind }
 }
 
 /// What comes before the first dot or dash, or else the first letter.

@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use super::unless_conflict;
 use crate::class::Class;
-use crate::machine::{Facts, hash};
+use crate::machine::Facts;
 
 const NAME: &str = "tenon-kwok-ledger";
 const KEY: &str = "ledger.json";
@@ -87,7 +87,7 @@ impl Ledger {
     pub async fn is_among_first(&self, class: &Class, count: usize, machine: &str) -> Result<bool> {
         loop {
             let mut page = self.read().await?;
-            let settings = hash(&class.fault_settings);
+            let settings = tenon_model::stable_hash(&class.fault_settings);
             let first = page.entries.first.entry(class.name.clone()).or_default();
             if first.settings != settings {
                 *first = FirstMachines { settings, names: BTreeSet::new() };

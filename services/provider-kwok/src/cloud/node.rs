@@ -111,7 +111,10 @@ impl Blueprint<'_> {
         let joins =
             if faults.never_joins { Timestamp::MAX } else { duration::after(now, self.class.registration_delay) };
         let after = |delay: Option<Delay>| {
-            duration::after(joins, delay.map_or(Duration::ZERO, |delay| delay.pick(machine::hash(self.name))))
+            duration::after(
+                joins,
+                delay.map_or(Duration::ZERO, |delay| delay.pick(tenon_model::stable_hash(self.name))),
+            )
         };
         let ready = after(faults.boot_delay);
         let until =

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use tenon_model::{Catalog, InstanceType, Labels, Offering, Operator, Requirement, keys};
 
 use super::launch::Order;
-use crate::machine::hash;
 
 pub struct Offerings {
     pub catalog: Catalog,
@@ -51,7 +50,7 @@ impl Offerings {
             .filter(|choice| !order.closed.iter().any(|closed| choice.is_among(closed)))
             .collect();
         choices.sort_by(|a, b| a.offering.price.total_cmp(&b.offering.price));
-        let seed = hash(&order.uid) as usize;
+        let seed = tenon_model::stable_hash(&order.uid) as usize;
         for equals in choices
             .chunk_by_mut(|a, b| a.offering.price == b.offering.price && std::ptr::eq(a.instance_type, b.instance_type))
         {

@@ -12,7 +12,7 @@ use tenon_model::duration;
 use super::Kubelets;
 use super::worklist::Work;
 use crate::class::Delay;
-use crate::machine::{address, api_time, hash};
+use crate::machine::{address, api_time};
 use crate::slim;
 
 const READY_DELAY: &str = "tenon.dev/fault-ready-delay";
@@ -83,7 +83,7 @@ impl PodWork {
 fn delay(pod: &slim::Pod, annotation: &str) -> Duration {
     let Some(text) = pod.annotations().get(annotation) else { return Duration::ZERO };
     match Delay::parse(text) {
-        Ok(delay) => delay.pick(hash(&pod.name_any())),
+        Ok(delay) => delay.pick(tenon_model::stable_hash(pod.name_any())),
         Err(error) => {
             tracing::warn!(namespace = pod.namespace(), pod = pod.name_any(), annotation, %error, "ignoring an annotation");
             Duration::ZERO

@@ -324,7 +324,7 @@ impl<'i> Inquiry<'i> {
     fn sold_out(&self) -> Cause {
         let (input, types) = (self.state.snapshot.input, &self.pool.catalog.instance_types);
         let closed = input.cluster.unavailable_offerings.values().filter(|unavailable| {
-            unavailable.applies_to(&self.pool.source.spec.node_class, input.now)
+            unavailable.is_closed_to(&self.pool.source.spec.node_class, input.now)
                 && self.offers.iter().any(|(_, offer, _)| unavailable.covers(&types[offer.kind], offer.source))
         });
         let unavailable = closed.min_by_key(|unavailable| unavailable.until).map(|unavailable| {

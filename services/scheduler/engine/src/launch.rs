@@ -13,6 +13,8 @@ use crate::state::State;
 
 /// EC2 Fleet takes no more.
 const MOST_TYPES: usize = 60;
+/// With fewer types to pick from, a spot node would be among the cheapest, and the soonest to be taken back.
+pub(crate) const SPOT_CHOICE: usize = 15;
 /// The CRD takes no more.
 const MOST_REQUIREMENTS: usize = 100;
 
@@ -152,6 +154,15 @@ impl<'d> Draft<'d> {
         self.state.frozen_topologies().all(|topology| !counts(topology) || self.state.is_populated(topology, site))
     }
 
+    /// The least that its pods would cost on demand, whether or not the pool allows that.
+    fn on_demand_price(&self) -> f64 {
+        let suitable = self.site.offers.iter().chain(self.site.withheld.iter());
+        let suitable = suitable.filter(|offer| self.runs_on(self.purchase.site, offer));
+        let offerings = suitable.flat_map(|offer| &self.pool.catalog.instance_types[offer.kind].offerings);
+        let on_demand = offerings.filter(|it| it.available && it.capacity_type() == keys::ON_DEMAND);
+        on_demand.map(|it| it.price).fold(f64::INFINITY, f64::min)
+    }
+
     /// The types to list, and whether they meet `minValues`.
     fn kinds(&self, spare: &mut [i64]) -> (Vec<usize>, bool) {
         let market = &self.state.snapshot.market;
@@ -164,9 +175,14 @@ impl<'d> Draft<'d> {
             kinds.extend(needed.into_iter().filter(|kind| *kind != offers[0].kind));
             varied = enough;
         }
-        let ceiling = self.purchase.price * self.terms.premium;
+        let (mut ceiling, mut least) = (self.purchase.price * self.terms.premium, 0);
+        let within_premium = ceiling;
+        if offers[0].source.capacity_type() == keys::SPOT {
+            let cap = self.terms.cap.map_or(f64::INFINITY, |cap| self.purchase.price * cap);
+            (ceiling, least) = (self.on_demand_price().min(cap), SPOT_CHOICE);
+        }
         for offer in offers.iter().take_while(|offer| offer.price <= ceiling).filter(usable) {
-            if kinds.len() < self.terms.most_types
+            if kinds.len() < if offer.price <= within_premium { self.terms.most_types } else { least }
                 && !kinds.contains(&offer.kind)
                 && !self.is_decoy(offer)
                 && self.opens_no_domain(self.purchase.site, offer)

@@ -101,7 +101,9 @@ fn assign_as_planned(state: &mut State, host: usize, pod: usize) -> bool {
 
 /// Whether a pod will outstay the drain of its node.
 fn is_held(input: Input, pdbs: &PdbIndex, pod: &Pod, machine: &Machine) -> bool {
-    let has_deadline = machine.claim.is_some_and(|claim| claim.spec.termination_grace_period.is_some());
+    let has_deadline = machine
+        .claim
+        .is_some_and(|it| it.spec.termination_grace_period.is_some() || it.termination_deadline().is_some());
     let is_retired = machine.claim.is_some_and(|claim| claim.is_retired());
     let hold = || if is_retired { pod.hold(input.now) } else { pod.annotated_hold(input.now) };
     let forbids = |pdb: &&Pdb| pdb.never_allows && (pod.ready || !pdb.always_allows_unhealthy);

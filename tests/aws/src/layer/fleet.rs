@@ -33,6 +33,8 @@ pub struct Launch {
     pub instance_type: String,
     pub subnet: String,
     pub capacity_type: String,
+    /// Empty for none.
+    pub reservation: String,
     pub image: String,
     pub groups: Vec<String>,
     pub profile: String,
@@ -56,7 +58,7 @@ impl Layer {
     async fn fleet_for(&self, request: Query) -> Result<Fleet, Reply> {
         let _turn = self.launching.lock().await;
         let wanted = request.get("TargetCapacitySpecification.TotalTargetCapacity").parse().unwrap_or(0);
-        let (choices, (sold, code)) = {
+        let (choices, denied, (sold, code)) = {
             let mut account = self.account.lock();
             let token = request.get("ClientToken");
             let same_token = |fleet: &&mut Fleet| !token.is_empty() && fleet.request.get("ClientToken") == token;
@@ -70,8 +72,17 @@ impl Layer {
             if !account.buckets.admit_launches(wanted) {
                 return Err(Reply::error(503, "RequestLimitExceeded", "Request limit exceeded."));
             }
-            let sale = account.market.sell(&choices[0].capacity_type, wanted);
-            (choices, sale)
+            let (denied, choices): (Vec<_>, Vec<_>) =
+                choices.into_iter().partition(|it| account.forbidden.contains(&it.instance_type));
+            let sale = match choices.first() {
+                None => (0, None),
+                Some(choice) if choice.reservation.is_empty() => account.market.sell(&choice.capacity_type, wanted),
+                Some(choice) => {
+                    let room = account.room_in(&choice.reservation);
+                    (wanted.min(room), (room < wanted).then_some("ReservationCapacityExceeded"))
+                }
+            };
+            (choices, denied, sale)
         };
 
         let (mut instances, mut bought) = (vec![], String::new());
@@ -86,7 +97,10 @@ impl Layer {
             let message = format!("There is no {} {} to be had", choice.capacity_type, choice.instance_type);
             Some(self.entry(choice, &fields(&[("errorCode", code?), ("errorMessage", &message)])))
         };
-        let errors: String = choices.iter().filter_map(refusal).collect();
+        let denial =
+            fields(&[("errorCode", "UnauthorizedOperation"), ("errorMessage", "A service control policy forbids it")]);
+        let denials = denied.iter().map(|choice| self.entry(choice, &denial));
+        let errors: String = choices.iter().filter_map(refusal).chain(denials).collect();
         let mut account = self.account.lock();
         let id = element("fleetId", &format!("fleet-{}", account.fleets.len()));
         let reply =
@@ -148,12 +162,14 @@ impl Layer {
         let ids = items(&reply.body, "instancesSet", |item| text(item, &["instanceId"]));
         let mut account = self.account.lock();
         for id in &ids {
-            let Launch { instance_type, capacity_type, image, tags, user_data, kubelet, .. } = launch.clone();
+            let Launch { instance_type, capacity_type, reservation, image, tags, user_data, kubelet, .. } =
+                launch.clone();
             let instance = Instance {
                 id: id.clone(),
                 instance_type,
                 zone: account.subnets[&launch.subnet].clone(),
                 capacity_type,
+                reservation,
                 image,
                 tags,
                 user_data,
@@ -194,6 +210,9 @@ fn choices(account: &Account, request: &Query) -> Result<Vec<Launch>, (&'static 
                 instance_type: instance_type.into(),
                 subnet: subnet.into(),
                 capacity_type: request.get("TargetCapacitySpecification.DefaultTargetCapacityType").into(),
+                reservation: data
+                    .get("CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId")
+                    .into(),
                 image: image.into(),
                 groups: [data.values("SecurityGroupId"), data.values("NetworkInterface.1.SecurityGroupId")].concat(),
                 profile: data.get("IamInstanceProfile.Name").into(),

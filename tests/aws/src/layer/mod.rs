@@ -2,6 +2,7 @@
 
 mod fleet;
 mod policy;
+mod reservations;
 mod throttle;
 
 use std::collections::{BTreeMap, HashMap};
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 pub use self::fleet::{Fleet, Launch};
+pub use self::reservations::Reservation;
 use self::throttle::Buckets;
 use crate::images;
 use crate::instance::{Instance, Kubelet};
@@ -27,6 +29,15 @@ use crate::wire::{Query, Reply, items, text};
 /// EC2's reads do not show an instance for so long after its launch.
 pub const PROPAGATION: Duration = Duration::from_secs(1);
 const MAX_USER_DATA: usize = 16_384;
+/// Actions whose replies come in pages, each with the name of its list.
+const LISTS: [(&str, &str); 6] = [
+    ("DescribeCapacityReservations", "capacityReservationSet"),
+    ("DescribeInstances", "reservationSet"),
+    ("DescribeInstanceTypeOfferings", "instanceTypeOfferingSet"),
+    ("DescribeInstanceTypes", "instanceTypeSet"),
+    ("DescribeSpotPriceHistory", "spotPriceHistorySet"),
+    ("DescribeSubnets", "subnetSet"),
+];
 
 /// A request by the provider.
 #[derive(Debug, Clone)]
@@ -52,6 +63,14 @@ pub struct Account {
     pub subnets: BTreeMap<String, String>,
     pub instances: BTreeMap<String, Instance>,
     pub fleets: Vec<Fleet>,
+    /// By ID.
+    pub reservations: BTreeMap<String, Reservation>,
+    /// The most items in a page of a list.
+    pub page_size: usize,
+    /// Actions and instance types that an organisation's policy forbids.
+    pub forbidden: Vec<String>,
+    /// EC2 describes only instances that are asked for by ID, and are not in this zone.
+    pub impaired_zone: Option<String>,
     pub calls: Vec<Call>,
     /// What a provider should never have sent.
     pub complaints: Vec<String>,
@@ -93,6 +112,10 @@ impl Layer {
             subnets: BTreeMap::new(),
             instances: BTreeMap::new(),
             fleets: vec![],
+            reservations: BTreeMap::new(),
+            page_size: 1000,
+            forbidden: vec![],
+            impaired_zone: None,
             calls: vec![],
             complaints: vec![],
             templates: HashMap::new(),
@@ -117,10 +140,17 @@ impl Layer {
             return refusal;
         }
         let request: Value = serde_json::from_str(&body).unwrap_or_default();
+        let page_size = self.account.lock().page_size;
         match (&*action, request["Name"].as_str()) {
-            ("pricing:GetProducts", _) => self.account.lock().market.products(&request),
+            ("pricing:GetProducts", _) => self.account.lock().market.products(&request, page_size),
             ("ssm:GetParameter", Some(name)) if name.starts_with("/aws/") => self.public_parameter(name),
-            _ if service == "ec2" => self.ec2(query).await,
+            _ if service == "ec2" => {
+                let reply = self.ec2(query.clone().without("NextToken")).await;
+                match LISTS.iter().find(|(action, _)| *action == name) {
+                    Some((_, list)) => reply.page(list, &query, page_size),
+                    None => reply,
+                }
+            }
             _ => self.moto.send(&service, method, &uri.to_string(), headers, body).await,
         }
     }
@@ -131,6 +161,15 @@ impl Layer {
         account.calls.push(Call { action: action.into(), dry_run: query.is_dry_run(), throttled });
         if throttled {
             return Err(Reply::error(503, "RequestLimitExceeded", "Request limit exceeded."));
+        }
+        if let Some(what) =
+            account.forbidden.iter().find(|it| [action, query.get("InstanceType")].contains(&it.as_str()))
+        {
+            return Err(Reply::error(
+                403,
+                "UnauthorizedOperation",
+                &format!("A service control policy forbids {what}"),
+            ));
         }
         policy::check(&account, action, query).map_err(|why| {
             account.complaints.push(format!("the stock policy forbids {action}: {why}"));
@@ -161,6 +200,12 @@ impl Layer {
                     .await
             }
             "DescribeSpotPriceHistory" => self.account.lock().market.spot_price_history(),
+            "DescribeCapacityReservations" => {
+                self.account.lock().describe_reservations(&query.values("CapacityReservationId"))
+            }
+            "DescribeInstances" if self.reaches_impaired_zone(&named) => {
+                Reply::error(503, "Unavailable", "The server is overloaded")
+            }
             "DescribeInstances" => self.describe_instances(&query).await,
             "CreateFleet" => self.create_fleet(query).await,
             "CreateLaunchTemplate" if user_data(&query).len() > MAX_USER_DATA => {
@@ -193,12 +238,23 @@ impl Layer {
         self.account.lock().instances.get(id).is_some_and(|instance| instance.launched.elapsed() < PROPAGATION)
     }
 
+    fn reaches_impaired_zone(&self, ids: &[String]) -> bool {
+        let account = self.account.lock();
+        let Some(zone) = &account.impaired_zone else { return false };
+        ids.is_empty() || ids.iter().filter_map(|id| account.instances.get(id)).any(|it| it.zone == *zone)
+    }
+
     async fn describe_instances(&self, query: &Query) -> Reply {
         let mut reply = self.moto.query("ec2", query).await;
         if reply.status.is_success() {
             let listed = items(&reply.body, "instancesSet", |item| (text(item, &["instanceId"]), item.range()));
-            for (_, place) in listed.into_iter().rev().filter(|(id, _)| self.is_too_new(id)) {
-                reply.body.replace_range(place, "");
+            for (id, place) in listed.into_iter().rev() {
+                let reservation = self.account.lock().instances.get(&id).map(|it| it.reservation.clone());
+                if self.is_too_new(&id) {
+                    reply.body.replace_range(place, "");
+                } else if let Some(reservation) = reservation.filter(|it| !it.is_empty()) {
+                    reply.body.insert_str(place.end - "</item>".len(), &reservations::of_instance(&reservation));
+                }
             }
         }
         reply

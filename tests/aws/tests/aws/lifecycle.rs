@@ -18,6 +18,7 @@ async fn a_cluster_scales_heals_and_leaves_nothing_behind() {
     aws.add_profile("other", "default", "0000").await;
     aws.add_template("karpenter.k8s.aws/1", &ownership("other", "default")).await;
     let of_others = aws.inventory().await;
+    aws.set_page_size(6);
 
     let mut setup = setup(&aws, &[&WATCHFUL[..], &["--sweep-interval=20s", "--consistency-window=5s"]].concat());
     setup.cluster_state_flags.push("--orphan-grace-period=10s");

@@ -6,6 +6,8 @@ mod clouds;
 mod contract;
 mod crd;
 mod lifecycle;
+mod purchases;
+mod takeover;
 #[cfg(feature = "shared")]
 mod upstream;
 mod user_data;

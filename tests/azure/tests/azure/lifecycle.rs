@@ -102,8 +102,22 @@ async fn adopt(mode: Mode) {
     add_pool(&world, "spot", keys::SPOT, never_consolidates()).await;
     world.apply([deployment("job", 1, "1", &[in_pool("spot")])]).await;
     evict(&world, async |node| {
-        let status = json!({"status": {"conditions": [{"type": "PreemptionScheduled", "status": "True"}]}});
-        world.api("Node").patch_status(node, &PatchParams::default(), &Patch::Strategic(status)).await.unwrap();
+        let set = async |message: &str| {
+            let condition = json!({"type": "PreemptionScheduled", "status": "True", "message": message});
+            let status = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
+            world.api("Node").patch_status(node, &PatchParams::default(), &status).await.unwrap();
+        };
+        set("SpotRebalanceRecommendation Advisory").await;
+        world
+            .until("the advice is passed on", |view| view.has_event("NodeClaim", "SpotRebalanceRecommendation", ""))
+            .await;
+        world.check("and the node is kept", |view| claims_of(view, "spot").iter().all(|claim| !claim.is_deleted()));
+        // Only the notice's deadline moves this pod.
+        let pod = world.read(|view| view.pods("job")[0].name().to_owned());
+        world.patch("Pod", &pod, json!({"metadata": {"annotations": {keys::DO_NOT_DISRUPT: "true"}}})).await;
+        let time = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(20);
+        set(&time.strftime("Preempt Scheduled: %a, %d %b %Y %T GMT. For more information, see the docs.").to_string())
+            .await;
     })
     .await;
     evict(&world, async |vm| azure.state().evict(vm)).await;

@@ -7,6 +7,7 @@ mod karpenter;
 mod lifecycle;
 mod quota;
 mod sdk;
+mod takeover;
 #[cfg(feature = "shared")]
 mod upstream;
 

@@ -114,6 +114,7 @@ mod tests {
                     until,
                     message: message.clone(),
                     key: "k".into(),
+                    last_resort: false,
                 }
                 .into(),
             ),

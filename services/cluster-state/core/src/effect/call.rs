@@ -89,6 +89,8 @@ pub enum CloudCall {
     ResolveClass {
         class: Arc<NodeClass>,
         reports: Vec<NodeReport>,
+        /// What each of its pools allows.
+        pools: Vec<Vec<Requirement>>,
     },
     FinalizeClass(Arc<NodeClass>),
     CheckDrift {

@@ -1,11 +1,12 @@
 //! Pools whose machines keep failing back off, and are then probed with one claim.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tenon_model::{Backoff, Cause, Key, Kind, NodePool, Object, cause, duration};
+use tenon_model::{Backoff, Cause, Key, Kind, NodePool, Object, cause, duration, keys};
 
+use super::offerings;
 use super::unwritten::Unwritten;
 use crate::effect::Task;
 use crate::state::State;
@@ -15,6 +16,8 @@ use crate::text::{MAX_QUOTE, shorten};
 const FIRST_BACKOFF: Duration = Duration::from_secs(30);
 const MAX_BACKOFF: Duration = Duration::from_secs(600);
 const OUTCOMES_KEPT: usize = 4;
+/// After so many different refusals in a row, the fault is not with the types.
+const MOST_REFUSALS: usize = 3;
 
 /// A condition's reason and message.
 type Failure = (String, String);
@@ -35,6 +38,12 @@ pub struct PoolHealth {
     over_quota: bool,
     /// The one claim that a doubtful pool may have under way.
     probe: Option<Key>,
+    /// The offerings that have been refused since the last launch.
+    refused: BTreeSet<String>,
+    /// The types whose last machine failed to join.
+    failed_types: BTreeSet<String>,
+    /// What was refused before the last edit is still closed.
+    is_edited: bool,
 }
 
 impl PoolHealth {
@@ -57,7 +66,8 @@ impl Health {
         // A new leader has no node classes until their provider has answered.
         let generations = (pool.generation, class.map_or(health.generations.1, |class| class.generation));
         if health.generations != generations {
-            *health = PoolHealth { generations, ..PoolHealth::default() };
+            let is_edited = health.is_edited || (health.generations.0 != 0 && health.generations.1 != 0);
+            *health = PoolHealth { generations, is_edited, ..PoolHealth::default() };
         }
         health
     }
@@ -65,6 +75,9 @@ impl Health {
     /// `NodeRegistrationHealthy`: unknown, true, or false for a reason. Also lifts a backoff that no longer applies.
     pub fn verdict(&mut self, cx: &mut Step, pool: &NodePool) -> Option<Result<(), Failure>> {
         let health = self.of(cx.state, pool);
+        if std::mem::take(&mut health.is_edited) {
+            offerings::reopen(cx, &pool.spec.node_class);
+        }
         if health.strikes == 0 {
             cx.forget(Kind::Backoff, &pool.name);
         }
@@ -107,6 +120,15 @@ impl Health {
         let health = self.of(cx.state, pool);
         let is_probe = health.probe.as_ref() == Some(claim);
         cx.wake(Task::NodePool(pool.name.clone()));
+        let instance_type = cx.state.claim(claim).and_then(|claim| claim.labels.get(keys::INSTANCE_TYPE).cloned());
+        match (&outcome, instance_type) {
+            (Outcome::Launched, _) => health.refused.clear(),
+            (Outcome::Initialized, Some(name)) => drop(health.failed_types.remove(&name)),
+            (Outcome::BootFailed(why), Some(name)) if !health.failed_types.insert(name.clone()) => {
+                offerings::try_others_first(cx, &pool.spec.node_class, &name, &shorten(why, MAX_QUOTE));
+            }
+            _ => {}
+        }
         let (reason, message, at_once) = match outcome {
             // While a probe boots, other pods should use other pools.
             Outcome::Claimed if is_probe && health.strikes > 0 => {
@@ -124,6 +146,16 @@ impl Health {
                 health.note(None);
                 health.strikes = 0;
                 return drop(health.probe.take_if(|_| is_probe));
+            }
+            Outcome::Refused { offerings, message } => {
+                let message = shorten(&message, MAX_QUOTE);
+                if health.refused.len() < MOST_REFUSALS {
+                    health.refused.insert(offerings);
+                }
+                if health.refused.len() < MOST_REFUSALS && !is_probe {
+                    return cx.warning(pool, "LaunchFailed", &message);
+                }
+                ("LaunchFailed", message, true)
             }
             Outcome::LaunchFailed(message) => ("LaunchFailed", shorten(&message, MAX_QUOTE), true),
             // One alone may be bad luck.
@@ -149,4 +181,35 @@ fn back_off(cx: &mut Step, pool: &NodePool, wait: Duration, message: String) {
     cx.remember(Object::Backoff(
         Backoff { pool: pool.name.clone(), until: duration::after(cx.now, wait), message }.into(),
     ));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Bench;
+
+    fn note(bench: &mut Bench, health: &mut Health, claim: &str, outcome: Outcome) {
+        bench.step(|cx| health.note(cx, &"p".into(), &claim.into(), outcome));
+    }
+
+    #[test]
+    fn a_pool_backs_off_only_when_other_types_are_refused_too() {
+        let (mut bench, mut health) = (Bench::new(), Health::default());
+        let backs_off = ["one", "one", "two", "three"].map(|offerings| {
+            note(&mut bench, &mut health, "a", Outcome::Refused { offerings: offerings.into(), message: "no".into() });
+            is_backing_off(&bench.state, &bench.state.cluster.pools["p"])
+        });
+        assert_eq!(backs_off, [false, false, false, true]);
+    }
+
+    #[test]
+    fn a_type_that_twice_fails_to_join_becomes_the_last_resort() {
+        let (mut bench, mut health) = (Bench::new(), Health::default());
+        let known = ["a", "b"].map(|claim| {
+            note(&mut bench, &mut health, claim, Outcome::BootFailed("no Node".into()));
+            let all = bench.state.cluster.unavailable_offerings.values();
+            all.map(|it| (it.scope[0].values.concat(), it.last_resort)).collect::<Vec<_>>()
+        });
+        assert_eq!(known, [vec![], vec![("m".into(), true)]]);
+    }
 }

@@ -125,13 +125,17 @@ pub fn give_up(cx: &mut Step, claim: &Arc<NodeClaim>, failure: &Failure) -> Resu
     let (event, metric) = match failure.class {
         FailureClass::Capacity | FailureClass::Quota => ("InsufficientCapacityError", "insufficient_capacity"),
         FailureClass::NodeClassNotReady => ("NodeClassNotReady", "nodeclass_not_ready"),
-        FailureClass::Throttled | FailureClass::Other => ("LaunchFailed", "launch_failed"),
+        FailureClass::Throttled | FailureClass::Refused | FailureClass::Other => ("LaunchFailed", "launch_failed"),
     };
     if cx.is_first("give up", &claim.uid) {
         close(cx, claim, failure, true);
         match failure.class {
             FailureClass::Capacity | FailureClass::Quota => {
                 cx.state.pool_of(claim).inspect(|pool| cx.warning(pool, event, &failure.message));
+            }
+            FailureClass::Refused => {
+                let offerings = failure.offerings.iter().flatten().map(ToString::to_string).collect();
+                cx.machine(claim, Outcome::Refused { offerings, message: failure.message.clone() });
             }
             _ => cx.machine(claim, Outcome::LaunchFailed(failure.message.clone())),
         }

@@ -9,7 +9,7 @@ use tenon_model::{Node, NodeClaim, Object, RepairStage, Status, Taint, duration}
 use super::repair;
 use crate::actions::{NodeEdit, write_conditions};
 use crate::conditions::Edit;
-use crate::drift::{self, Drift, Verdict};
+use crate::drift::{self, Drift, Machine, Verdict};
 use crate::effect::Guard;
 use crate::move_record::MoveRecord;
 use crate::provider::Provider;
@@ -44,7 +44,10 @@ pub fn step(
     if let Some(patch) = pool.as_ref().and_then(|pool| drift::restamp(claim, pool)) {
         cx.patch(Object::NodeClaim(claim.clone()), Guard::Unchanged, patch)?;
     }
-    match pool.as_ref().map_or(Verdict::Unknown, |pool| drift.verdict(claim, pool)) {
+    match pool
+        .as_ref()
+        .map_or(Verdict::Unknown, |pool| drift.verdict(Machine { claim, node: Some(node), provider }, pool))
+    {
         Verdict::Drifted(reason) => edit.set(DRIFTED, Status::True, &reason, &reason),
         Verdict::Current => edit.clear(DRIFTED),
         Verdict::Unknown => {}

@@ -50,8 +50,9 @@ fn resolve(cx: &mut Step, provider: &Provider, class: &Arc<NodeClass>, drift: &m
     if cx.is_first("edition", &edition) && !cx.is_first("resolve", &class.reference.key()) {
         return Ok(Next::NOW);
     }
-    let reports = node_reports(cx.state, class);
-    let resolved: ResolvedClass = cx.cloud(provider, CloudCall::ResolveClass { class: class.clone(), reports })?;
+    let (reports, pools) = (node_reports(cx.state, class), cx.state.cluster.requirements_of_pools(&class.reference));
+    let resolved: ResolvedClass =
+        cx.cloud(provider, CloudCall::ResolveClass { class: class.clone(), reports, pools })?;
     let (stored, object) =
         (serde_json::from_str::<Value>(&class.json).unwrap_or_default(), Object::NodeClass(class.clone()));
     if let Some(patch) = status_patch(cx, class, &stored["status"], &resolved)? {

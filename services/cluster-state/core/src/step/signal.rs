@@ -56,6 +56,11 @@ pub enum Outcome {
     OverQuota,
     /// The provider or the API server keeps answering with an error.
     LaunchFailed(String),
+    /// The cloud will not launch some offerings for its class.
+    Refused {
+        offerings: String,
+        message: String,
+    },
     /// It never joined, or never became usable.
     BootFailed(String),
 }

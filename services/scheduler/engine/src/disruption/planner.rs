@@ -12,15 +12,12 @@ use super::candidates::{self, Candidate, Roster, Welcome};
 use super::sketch::{self, Destination, Sketch};
 use super::transit::{Flows, Journey, Transit};
 use super::worth::{self, Appraisal, Worth};
-use crate::launch::{self, Terms};
+use crate::launch::{self, SPOT_CHOICE, Terms};
 use crate::provision;
 use crate::snapshot::Snapshot;
 use crate::snapshot::groups::Rule;
 use crate::snapshot::market::PREMIUM;
 use crate::state::State;
-
-/// With fewer types to pick from, a spot node's replacement would be the cheapest and the soonest to be taken back.
-const SPOT_CHOICE: usize = 15;
 
 pub(super) struct Planner<'s> {
     pub state: State<'s>,
@@ -332,6 +329,16 @@ impl<'s> Planner<'s> {
         let mut terms = Terms { pinned: &self.unopened, ..Terms::default() };
         if reason != Reason::Underutilized {
             return Ok(launch::launches(&self.state, first, terms, spare));
+        }
+        let old = sketch.hosts.iter().flat_map(|host| &self.candidates[*host]).map(|it| &it.claim.spec.node_class);
+        let new = sketch.purchases.iter().map(|it| &market.pool_of(it.site).source.spec.node_class);
+        let is_estimated = |class: &&_| snapshot.input.catalogs.get(*class).is_some_and(|it| it.prices_estimated);
+        if let Some(class) = old.chain(new).find(is_estimated).filter(|_| !sketch.purchases.is_empty()) {
+            return Err(NoMove::Held(cause!(
+                PricesEstimated,
+                "a replacement seems cheaper, but the prices of {class} are only estimates",
+                class
+            )));
         }
         let is_spot = |it: &Candidate| it.claim.labels.get(keys::CAPACITY_TYPE).is_some_and(|it| it == keys::SPOT);
         let spot_to_spot = sketch.hosts.iter().flat_map(|host| &self.candidates[*host]).all(is_spot)

@@ -5,8 +5,10 @@ use tenon_model::{Brake, Effect, Operator, PodShape, PodTerm, Requirement, Sprea
 
 use super::Basis;
 use super::amounts::Amounts;
+use super::fit::{FitSpec, OrdinaryTypes};
 use super::groups::{Group, Members, Membership, Role, Rule};
 use super::limits::{MOST_ORDERED_TERMS, bounded, lightest_first};
+use super::market::Market;
 use super::reach::{Reach, Refused};
 use super::volumes::VolumeNeeds;
 use crate::interner::Interner;
@@ -23,16 +25,6 @@ pub(crate) struct Class {
     pub waives_min_values: bool,
     /// The same pods with one preference fewer.
     pub relaxed: Option<usize>,
-}
-
-/// A reach, and how the class stands to the DaemonSets of a new node.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct FitSpec {
-    pub reach: usize,
-    pub shunned: Vec<usize>,
-    /// One DaemonSet of each list must run there.
-    pub sought: Vec<Vec<usize>>,
-    pub waives_min_values: bool,
 }
 
 /// What pods have in common before their groups are known.
@@ -71,7 +63,7 @@ pub(super) struct Classes<'a> {
 }
 
 impl<'a> Classes<'a> {
-    pub fn new(basis: &Basis<'a>, shapes: &[&'a PodShape], likenesses: &[Likeness<'a>]) -> Self {
+    pub fn new(basis: &Basis<'a>, market: &Market, shapes: &[&'a PodShape], likenesses: &[Likeness<'a>]) -> Self {
         let mut all = Self::default();
         let cluster = basis.input.cluster;
         let taints =
@@ -118,6 +110,7 @@ impl<'a> Classes<'a> {
             let class = Class { requests, priority: 0, fit, local, wide, waives_min_values: false, relaxed: None };
             all.of_daemon.push(all.classes.intern(class));
         }
+        let mut ordinary = OrdinaryTypes::new(market);
         for (likeness, levels) in likenesses.iter().zip(&ladders) {
             let shape = shapes[likeness.shape];
             let claims = likeness.volumes.shared.iter().map(|it| it.key).chain(likeness.volumes.tied.iter().copied());
@@ -136,8 +129,15 @@ impl<'a> Classes<'a> {
             let mut relaxed = None;
             for level in levels {
                 let roles = roles(&groups, &counted, level);
-                let fit = all.fits.intern(fit_spec(level, &roles, &daemon_roles));
-                let (local, wide) = roles.into_iter().partition(|role| groups[role.group].topology.is_none());
+                let mut spec = fit_spec(level, &roles, &daemon_roles);
+                let (local, wide): (SmallVec<[Role; 2]>, SmallVec<[Role; 2]>) =
+                    roles.into_iter().partition(|role| groups[role.group].topology.is_none());
+                // It may have to share a node with a pod that needs such a type.
+                let is_tied = local.iter().any(|role| role.rule == Rule::Together);
+                spec.avoids_last_resort = likeness.movable
+                    && !is_tied
+                    && ordinary.will_do(&spec, &all.reaches[spec.reach], &requests, !wide.is_empty());
+                let fit = all.fits.intern(spec);
                 let (requests, priority, waives_min_values) =
                     (requests.clone(), shape.priority, level.waives_min_values);
                 relaxed = Some(all.classes.intern(Class {

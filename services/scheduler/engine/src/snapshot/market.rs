@@ -50,6 +50,8 @@ pub(crate) struct Pool<'a> {
     pub min_values: Vec<MinValues<'a>>,
     /// By type.
     pub allocatable: Vec<Amounts>,
+    /// The types that are bought only for pods which no other fits.
+    pub last_resort: Bits,
 }
 
 #[derive(Debug)]

@@ -4,6 +4,7 @@
 pub(crate) mod amounts;
 pub(crate) mod by_site;
 mod classes;
+mod fit;
 pub(crate) mod groups;
 mod hosts;
 pub(crate) mod labels;
@@ -24,7 +25,8 @@ use tenon_model::{CPU, Cause, MEMORY, PODS, Pod, PodShape, cause, keys};
 use self::amounts::{Amounts, Dimensions};
 use self::by_site::BySite;
 pub(crate) use self::classes::Class;
-use self::classes::{Classes, FitSpec, Likeness};
+use self::classes::{Classes, Likeness};
+use self::fit::FitSpec;
 use self::groups::{Group, Topology};
 pub(crate) use self::hosts::{Host, Machine};
 use self::labels::Vocabulary;
@@ -112,7 +114,7 @@ impl<'a> Snapshot<'a> {
         let staying = hosts.iter().filter(|host| !host.machine.is_leaving());
         let promised: Vec<_> = staying.flat_map(|host| host.outlook.reservations.iter().copied()).collect();
         let market = Market::new(&basis, &promised);
-        let classes = Classes::new(&basis, &census.shapes, &census.likenesses);
+        let classes = Classes::new(&basis, &market, &census.shapes, &census.likenesses);
         census.pods.iter_mut().for_each(|pod| pod.class = classes.of_likeness[pod.class]);
         census.residents.iter_mut().for_each(|(_, class)| *class = classes.of_likeness[*class]);
 
@@ -158,24 +160,9 @@ impl<'a> Snapshot<'a> {
 
     /// By site, the types whose labels, taints and DaemonSets suit a fit.
     pub fn kinds(&self, fit: usize) -> &BySite<Bits> {
-        self.kinds_by_fit[fit].get_or_init(|| {
-            let (market, spec, mut cache) = (&self.market, &self.fits[fit], KindCache::default());
-            let of_pool = |pool| {
-                let mut sites = market.within(pool, &self.reaches[spec.reach], &mut cache);
-                if !spec.waives_min_values && market.too_few_places(pool, sites.iter().map(|it| it.0)).is_some() {
-                    sites.clear();
-                }
-                for (at, kinds) in &mut sites {
-                    let running = &market.sites[*at].daemons;
-                    spec.shunned.iter().for_each(|daemon| kinds.subtract(&running[*daemon]));
-                    for daemons in &spec.sought {
-                        kinds.intersect(&daemons.iter().flat_map(|daemon| running[*daemon].iter()).collect());
-                    }
-                }
-                sites
-            };
-            BySite::new(market.pools.iter().flat_map(of_pool).filter(|(_, it)| !it.is_empty()), Bits::default())
-        })
+        let spec = &self.fits[fit];
+        let kinds = || BySite::new(spec.kinds(&self.market, &self.reaches[spec.reach]), Bits::default());
+        self.kinds_by_fit[fit].get_or_init(kinds)
     }
 
     /// A class and its ever more relaxed forms.

@@ -16,6 +16,7 @@ use super::limits::MOST_COMBINATIONS;
 use super::market::{KindCache, Limit, Market, MinValues, Offer, Pool, Site};
 use super::open_labels::{VariantIndex, variants};
 use crate::Input;
+use crate::bits::Bits;
 use crate::interner::Interner;
 
 impl<'a> Market<'a> {
@@ -80,6 +81,7 @@ impl<'a> Market<'a> {
             limits,
             min_values: rules.iter().filter_map(|(key, rules)| min_values(catalog, key, rules, &provided)).collect(),
             allocatable: catalog.instance_types.iter().map(room).collect(),
+            last_resort: last_resort(basis.input, source, catalog),
         });
         if !possible {
             return;
@@ -121,7 +123,7 @@ impl<'a> Market<'a> {
         let index = self.pools.len() - 1;
         let pool = &self.pools[index];
         let closed = input.cluster.unavailable_offerings.values();
-        let closed: Vec<_> = closed.filter(|it| it.applies_to(&pool.source.spec.node_class, input.now)).collect();
+        let closed: Vec<_> = closed.filter(|it| it.is_closed_to(&pool.source.spec.node_class, input.now)).collect();
         let (mut places, mut sites) = (Interner::default(), Vec::<Site>::new());
         for (kind, machine) in pool.catalog.instance_types.iter().enumerate() {
             for source in &machine.offerings {
@@ -158,6 +160,16 @@ impl<'a> Market<'a> {
         sites.iter_mut().for_each(|site| Arc::make_mut(&mut site.offers).sort_by(|a, b| a.price.total_cmp(&b.price)));
         sites
     }
+}
+
+fn last_resort(input: Input, pool: &NodePool, catalog: &Catalog) -> Bits {
+    let known = input.cluster.unavailable_offerings.values();
+    let failing: Vec<_> =
+        known.filter(|it| it.last_resort && it.applies_to(&pool.spec.node_class, input.now)).collect();
+    let kinds = catalog.instance_types.iter().enumerate().filter(|(_, kind)| {
+        kind.last_resort || failing.iter().any(|it| kind.offerings.iter().any(|offering| it.covers(kind, offering)))
+    });
+    kinds.map(|(index, _)| index).collect()
 }
 
 fn net_of_daemons<'a>(basis: &Basis, mut site: Site<'a>) -> Site<'a> {

@@ -31,7 +31,7 @@ pub fn outcomes<'a>(input: Input<'a>, spec: &ClaimSpec, given: &Labels) -> Vec<O
                 sets = sets.iter().flat_map(|set| values.iter().map(|value| with(set, value))).collect();
             }
             let mut closed = input.cluster.unavailable_offerings.values();
-            let closed = closed.any(|it| it.applies_to(&spec.node_class, input.now) && it.covers(kind, offering));
+            let closed = closed.any(|it| it.is_closed_to(&spec.node_class, input.now) && it.covers(kind, offering));
             for set in sets {
                 let mut labels: Labels = given.clone().into_iter().chain(set).collect();
                 for (alias, key) in aliases.clone() {

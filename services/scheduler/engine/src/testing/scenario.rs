@@ -192,6 +192,7 @@ pub fn instance_type(name: &str, cpus: i64, gibibytes: i64, price: f64) -> Insta
         capacity,
         attach_limits: AttachLimits::new(),
         offerings: ZONES.map(|zone| offering(zone, keys::ON_DEMAND, price)).into(),
+        last_resort: false,
     }
 }
 

@@ -218,3 +218,20 @@ fn a_pool_that_keeps_growing_back_evicts_only_for_large_savings_until_it_is_calm
     scenario.now = at(930);
     assert_eq!(removed(&solve(&scenario)), ["full", "sparse"]);
 }
+
+#[test]
+fn estimated_prices_remove_nodes_but_replace_none() {
+    let mut scenario = standard();
+    Arc::make_mut(scenario.catalogs.get_mut(&node_class()).unwrap()).prices_estimated = true;
+    add(&mut scenario, "large", "L", &[app("web", 1)]);
+    add(&mut scenario, "empty", "S", &[]);
+    edit(&mut scenario.cluster.pools, "default", |pool| pool.budgets = budget(5));
+    let moves = settle(&mut scenario);
+    assert!(!moves.is_empty() && moves.iter().all(|it| it.launches.is_empty()), "{moves:#?}");
+
+    let mut scenario = standard();
+    Arc::make_mut(scenario.catalogs.get_mut(&node_class()).unwrap()).prices_estimated = true;
+    add(&mut scenario, "large", "L", &[app("web", 1)]);
+    let plan = solve(&scenario);
+    assert_eq!((plan.moves.len(), plan.kept[0].cause.code), (0, Code::PricesEstimated));
+}

@@ -147,8 +147,14 @@ fn a_reservation_is_used_first_and_never_overdrawn() {
 fn an_unavailable_offering_diverts_launches_and_is_quoted() {
     let mut scenario = standard();
     let (until, scope) = (Timestamp::from_second(180).unwrap(), vec![one_of(keys::INSTANCE_TYPE, &["S", "L"])]);
-    let unavailable =
-        UnavailableOffering { key: "c".into(), node_class: node_class(), scope, until, message: "sold out".into() };
+    let unavailable = UnavailableOffering {
+        key: "c".into(),
+        node_class: node_class(),
+        scope,
+        until,
+        message: "sold out".into(),
+        last_resort: false,
+    };
     scenario.cluster.insert(Object::UnavailableOffering(unavailable.into()));
     scenario.add_pods("web", 1, shape("web", 1000, 64));
     scenario.add_pods("big", 1, shape("big", 6000, 64));

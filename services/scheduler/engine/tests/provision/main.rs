@@ -2,6 +2,7 @@
 
 mod capacity;
 mod checker;
+mod choice;
 mod in_flight;
 mod price;
 mod random;

@@ -9,7 +9,7 @@ use tenon_tests_azure::{Azure, HttpFault, Mode, Refusal, cluster_id, machine_id,
 use super::{Provider, claim, is};
 use crate::classes;
 
-/// The cheapest size that is amd64.
+/// The cheapest size that is amd64 and has no GPU.
 const CHEAPEST: &str = "Standard_F2s_v2";
 
 pub async fn repeats_buy_nothing(provider: &Provider) {
@@ -64,6 +64,15 @@ pub async fn refusals_are_classed(provider: &Provider) {
     let only = provider.create(0, &class, claim("none", &[is(keys::INSTANCE_TYPE, &[CHEAPEST])])).await.unwrap_err();
     assert!(only.class() == FailureClass::Capacity && only.message.contains("(request "), "{only:?}");
 
+    let message = "The selected VM size cannot boot with this image";
+    azure.state().refusals = vec![Refusal { code: "BadRequest", message, size: CHEAPEST, ..Refusal::default() }];
+    let reply = provider.create(0, &class, claim("third", &[])).await.unwrap();
+    assert_eq!(reply.instance.unwrap().labels[keys::INSTANCE_TYPE], "Standard_D2s_v5");
+    assert_eq!((reply.failures[0].class(), reply.failures[0].node_class_only), (FailureClass::Refused, true));
+    let gpu = pb::Claim { requests: [("nvidia.com/gpu".into(), 1)].into(), ..claim("gpu", &[]) };
+    let instance = provider.create(0, &class, gpu).await.unwrap().instance.unwrap();
+    assert_eq!(instance.labels[keys::INSTANCE_TYPE], "Standard_NC2as_T4_v3");
+
     if provider.mode == Mode::Scriptless {
         azure.state().refusals = vec![Refusal { code: "SubnetIsFull", ..Refusal::default() }];
         let full = provider.create(0, &class, claim("full", &[])).await.unwrap_err();
@@ -88,7 +97,10 @@ pub async fn refusals_are_classed(provider: &Provider) {
     );
     azure.state().quotas.insert("lowPriorityCores".into(), (0, 1000));
 
-    futures::future::join_all(["second", "none", "full", "spot-a", "spot-b"].map(|name| provider.delete(name))).await;
+    futures::future::join_all(
+        ["second", "third", "gpu", "none", "full", "spot-a", "spot-b"].map(|name| provider.delete(name)),
+    )
+    .await;
     while !azure.state().inventory().is_empty() {
         assert!(
             azure

@@ -1,5 +1,6 @@
 //! The provider's own calls under Azure's faults, in both modes, with the test in the core's place.
 
+mod batches;
 mod launching;
 mod resolving;
 
@@ -24,6 +25,7 @@ async fn the_provider_keeps_the_contract_and_speaks_as_microsofts_sdk_does() {
     for (azure, mode) in &both {
         let provider = Provider::connect(&world, azure, *mode).await;
         resolving::faults_show_in_conditions(&world, &provider).await;
+        resolving::karpenters_images_are_held(&world, &provider).await;
         resolving::images_wait_for_the_window(&world, &provider).await;
         assert_eq!(azure.state().writes().count(), 0, "resolving and listing only read");
         launching::repeats_buy_nothing(&provider).await;
@@ -114,7 +116,13 @@ impl Provider {
                 ..Default::default()
             };
             world
-                .eventually("it has prices", async || provider.replica(at).get_prices(request.clone()).await.is_ok())
+                .eventually("it has prices", async || {
+                    provider
+                        .replica(at)
+                        .get_prices(request.clone())
+                        .await
+                        .is_ok_and(|it| !it.get_ref().prices_estimated)
+                })
                 .await;
         }
         provider
@@ -130,10 +138,12 @@ impl Provider {
     }
 
     pub async fn resolve(&self, class: &Resolved, version: &str) -> Resolved {
-        let request = pb::PreviewNodeClassRequest { node_class: class.wire(), cluster: cluster(version) };
+        let request =
+            pb::PreviewNodeClassRequest { node_class: class.wire(), cluster: cluster(version), pools: vec![] };
         let reply = self.replica(0).preview_node_class(request).await.unwrap().into_inner().resolved.unwrap();
         let status = |it: &pb::NodeClassCondition| if it.status() { "True" } else { "False" };
         let mut object = class.object.clone();
+        object["metadata"]["annotations"] = json!(reply.annotations);
         object["status"] = serde_json::from_str(&reply.status_json).unwrap_or(json!({}));
         object["status"]["conditions"] = reply
             .conditions

@@ -69,6 +69,27 @@ pub async fn faults_show_in_conditions(world: &World, provider: &Provider) {
     world.eventually("the new one is", async || validation().await.starts_with("True")).await;
 }
 
+pub async fn karpenters_images_are_held(world: &World, provider: &Provider) {
+    const HELD: &str = "tenon.dev/images-held-until";
+    let current = provider.class(json!({})).await;
+    if provider.mode == Mode::Scriptless {
+        assert!(current.conditions["ImagesReady"].contains("No maintenance window is published"));
+    }
+    let mut theirs = current.clone();
+    theirs.object =
+        serde_json::from_str(&theirs.object.to_string().replace(objects::IMAGE_VERSION, "202609.09.0")).unwrap();
+    theirs.object["metadata"]["annotations"] = json!({"karpenter.azure.com/aksnodeclass-hash-version": "v3"});
+    let images = |class: &Resolved| class.object["status"]["images"].clone();
+    let adopted = provider.resolve(&theirs, "v1.34.3").await;
+    let mut later = provider.resolve(&adopted, "v1.34.3").await;
+    assert_eq!([images(&adopted), images(&later)], [images(&theirs), images(&theirs)]);
+    assert!(later.conditions["ImagesReady"].contains(HELD));
+    later.object["metadata"]["annotations"][HELD] = "2020-01-01T00:00:00Z".into();
+    world
+        .eventually("the hold ends", async || images(&provider.resolve(&later, "v1.34.3").await) == images(&current))
+        .await;
+}
+
 pub async fn images_wait_for_the_window(world: &World, provider: &Provider) {
     let version =
         |class: &Resolved| text(&class.object["status"]["images"][0]["id"]).rsplit('/').next().unwrap().to_owned();

@@ -1,0 +1,87 @@
+//! The types that a class of pods may be bought.
+
+use rustc_hash::FxHashMap;
+use tenon_model::keys;
+
+use super::market::{KindCache, Market, Order};
+use super::reach::Reach;
+use crate::bits::Bits;
+
+/// A reach, and how the class stands to the DaemonSets of a new node.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct FitSpec {
+    pub reach: usize,
+    pub shunned: Vec<usize>,
+    /// One DaemonSet of each list must run there.
+    pub sought: Vec<Vec<usize>>,
+    pub waives_min_values: bool,
+    /// Ordinary types will do, so it is bought no metal or accelerator.
+    pub avoids_last_resort: bool,
+}
+
+impl FitSpec {
+    /// The sites that have types for it, with those types.
+    pub fn kinds(&self, market: &Market, reach: &Reach) -> Vec<(usize, Bits)> {
+        let mut cache = KindCache::default();
+        let of_pool = |pool| {
+            let mut sites = market.within(pool, reach, &mut cache);
+            if !self.waives_min_values && market.too_few_places(pool, sites.iter().map(|it| it.0)).is_some() {
+                sites.clear();
+            }
+            for (at, kinds) in &mut sites {
+                let running = &market.sites[*at].daemons;
+                self.shunned.iter().for_each(|daemon| kinds.subtract(&running[*daemon]));
+                for daemons in &self.sought {
+                    kinds.intersect(&daemons.iter().flat_map(|daemon| running[*daemon].iter()).collect());
+                }
+                // A reservation is paid for, whatever runs on it.
+                if self.avoids_last_resort && market.sites[*at].reservation.is_none() {
+                    kinds.subtract(&pool.last_resort);
+                }
+            }
+            sites
+        };
+        market.pools.iter().flat_map(of_pool).filter(|(_, it)| !it.is_empty()).collect()
+    }
+}
+
+/// Finds out which pods need no type of last resort.
+pub(super) struct OrdinaryTypes<'m> {
+    market: &'m Market<'m>,
+    is_needed: bool,
+    kinds: FxHashMap<FitSpec, Vec<(usize, Bits)>>,
+}
+
+impl<'m> OrdinaryTypes<'m> {
+    pub fn new(market: &'m Market<'m>) -> Self {
+        let is_needed = market.pools.iter().any(|pool| !pool.last_resort.is_empty());
+        Self { market, is_needed, kinds: FxHashMap::default() }
+    }
+
+    /// Whether an ordinary type holds a pod, in a pool as heavy as any that could. For a pod that minds its zone, that
+    /// must be so in each.
+    pub fn will_do(&mut self, spec: &FitSpec, reach: &Reach, requests: &[i64], by_zone: bool) -> bool {
+        if !self.is_needed {
+            return false;
+        }
+        let market = self.market;
+        let order = Order { need: requests, quotas: &market.quotas, waives_min_values: spec.waives_min_values };
+        let (mut heaviest, mut is_served) = (FxHashMap::default(), FxHashMap::default());
+        // The heaviest pools come first.
+        for (at, kinds) in self.kinds.entry(spec.clone()).or_insert_with(|| spec.kinds(market, reach)).iter() {
+            let zone = market.label(&market.sites[*at], keys::ZONE).flatten().filter(|_| by_zone);
+            if is_served.get(&zone) == Some(&true) || heaviest.get(&zone).is_some_and(|it| *it > market.weight(*at)) {
+                continue;
+            }
+            let holds = |is_allowed: &dyn Fn(usize) -> bool| {
+                market.cheapest(*at, order, f64::INFINITY, |kind| kinds.has(kind) && is_allowed(kind)).is_some()
+            };
+            let is_ordinary = holds(&|kind| !market.pool_of(*at).last_resort.has(kind));
+            if is_ordinary || holds(&|_| true) {
+                heaviest.insert(zone, market.weight(*at));
+                is_served.insert(zone, is_ordinary);
+            }
+        }
+        !is_served.is_empty() && is_served.values().all(|it| *it)
+    }
+}
