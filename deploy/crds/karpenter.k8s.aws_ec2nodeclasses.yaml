@@ -352,20 +352,23 @@ spec:
                     type: integer
                   kubeReserved:
                     additionalProperties:
-                      pattern: >-
-                        ^\+?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      pattern: ^[^-][\s\S]{0,511}$
                       type: string
-                    description: What is kept for the kubelet and the container runtime.
+                    description: >-
+                      What is kept for the kubelet and the container runtime, as quantities or CEL
+                      expressions.
                     maxProperties: 4
                     type: object
                     x-kubernetes-validations:
                     - message: the keys can be cpu, memory, ephemeral-storage, pid
                       rule: self.all(k, k in ["cpu", "memory", "ephemeral-storage", "pid"])
                   maxPods:
-                    description: The most pods on a node. The default is what its network interfaces can address.
-                    format: int32
+                    description: >-
+                      The most pods on a node, or a CEL expression for that. The default is what its
+                      network interfaces can address.
+                    maxLength: 512
                     minimum: 0.0
-                    type: integer
+                    x-kubernetes-int-or-string: true
                   podsPerCore:
                     description: The most pods for each vCPU. Bottlerocket ignores it.
                     format: int32
@@ -373,16 +376,16 @@ spec:
                     type: integer
                   systemReserved:
                     additionalProperties:
-                      pattern: >-
-                        ^\+?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      pattern: ^[^-][\s\S]{0,511}$
                       type: string
-                    description: What is kept for the operating system.
+                    description: What is kept for the operating system, as quantities or CEL expressions.
                     maxProperties: 4
                     type: object
                     x-kubernetes-validations:
                     - message: the keys can be cpu, memory, ephemeral-storage, pid
                       rule: self.all(k, k in ["cpu", "memory", "ephemeral-storage", "pid"])
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - message: imageGCHighThresholdPercent must be above imageGCLowThresholdPercent
                   rule: "!has(self.imageGCHighThresholdPercent) || !has(self.imageGCLowThresholdPercent) || self.imageGCHighThresholdPercent > self.imageGCLowThresholdPercent"
