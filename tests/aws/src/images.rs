@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 pub const RELEASES: usize = 2;
 
 /// Each image's name, its architecture, and the middle of its parameter's path. `K` is a version of Kubernetes, and `V`
-/// one of the image. Those for accelerators are left out, since the catalogue has none.
-const IMAGES: [(&str, &str, &str); 7] = [
+/// one of the image.
+const IMAGES: [(&str, &str, &str); 8] = [
     (
         "al2023",
         "x86_64",
@@ -26,6 +26,7 @@ const IMAGES: [(&str, &str, &str); 7] = [
     ("windows2019", "x86_64", "ami-windows-latest/Windows_Server-2019-English-Core-EKS_Optimized-K"),
     ("windows2022", "x86_64", "ami-windows-latest/Windows_Server-2022-English-Core-EKS_Optimized-K"),
     ("windows2025", "x86_64", "ami-windows-latest/Windows_Server-2025-English-Core-EKS_Optimized-K"),
+    ("al2023-nvidia", "x86_64", "eks/optimized-ami/K/amazon-linux-2023/x86_64/nvidia/recommended"),
 ];
 /// As Karpenter's example manifests name them.
 const CUSTOM: [(&str, &str); 2] = [("ami-123", "x86_64"), ("ami-456", "arm64")];

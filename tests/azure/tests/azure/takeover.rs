@@ -5,15 +5,14 @@ use tenon_tests::bystander::{ask_to_take_over, takeover_is_refused, takeover_suc
 use tenon_tests::{Role, Setup};
 use tenon_tests_azure::{Azure, Mode, objects};
 
-use crate::{PROGRAM, without_core};
+use crate::PROGRAM;
 
 #[tokio::test]
 async fn without_credentials_or_a_right_karpenter_keeps_the_lease_and_doctor_says_why() {
     let (azure, mode) = (Azure::start().await, Mode::Scriptless);
     let (mut cloud, provider) = (azure.cloud(PROGRAM, mode, 1), Role::Cloud(mode.name()));
     cloud.env.push(("AZURE_CLIENT_SECRET", "wrong".into()));
-    let setup = without_core(Setup { clouds: vec![cloud], ..Setup::new(PROGRAM) });
-    let mut world = Setup { cluster_states: 1, ..setup }.prepare().await;
+    let mut world = Setup { clouds: vec![cloud], providers: 0, schedulers: 0, ..Setup::new(PROGRAM) }.prepare().await;
     let _kubelets = azure.attach(&world).await;
     world.apply([objects::class("default", json!({})), objects::pool("default", &[], json!({}))]).await;
     ask_to_take_over(&mut world).await;

@@ -100,9 +100,9 @@ pub async fn images_wait_for_the_window(world: &World, provider: &Provider) {
             .await
             .unwrap();
     };
+    set_window("2999-01-01T00:00:00Z", "2999-01-02T00:00:00Z").await;
     let (old, new) = (provider.class(json!({})).await, "202610.01.0");
     assert_eq!(version(&old), objects::IMAGE_VERSION);
-    set_window("2999-01-01T00:00:00Z", "2999-01-02T00:00:00Z").await;
     provider.azure.state().image_versions.push(new);
     world.eventually("a new class gets the new image", async || version(&provider.class(json!({})).await) == new).await;
 
