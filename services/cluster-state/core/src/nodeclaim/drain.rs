@@ -122,7 +122,11 @@ pub fn step(cx: &mut Step, node: &Key, drain: Drain, evacuation: &Evacuation) ->
     cx.all(&round.delete, |cx, (pod, grace)| {
         let delete = Call::Delete { object: Object::Pod(pod.clone()), guard: Guard::Same, grace_seconds: Some(*grace) };
         cx.ask_then(delete, |cx| {
-            cx.warning(pod, "Disrupted", "Deleted, because its node's time to drain is running out")
+            cx.warning(
+                pod,
+                "Disrupted",
+                "Deleted, because its node's terminationGracePeriod, or the cloud's notice, is running out",
+            )
         })
     })?;
     let evicted = cx.each(&round.evict, evict)?;
