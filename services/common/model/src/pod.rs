@@ -21,7 +21,7 @@ pub struct Pod {
     pub unschedulable: bool,
     /// Succeeded or Failed: it holds no resources.
     pub terminal: bool,
-    /// In the phase Running.
+    /// In the phase Running, or Unknown, which the Eviction API guards alike.
     pub running: bool,
     /// In the phase Failed.
     pub failed: bool,

@@ -47,7 +47,7 @@ impl Compact for Pod {
                 scheduled.status != "True" && text(&scheduled.reason) == Some("Unschedulable")
             }),
             terminal: matches!(phase, Some("Succeeded" | "Failed")),
-            running: phase == Some("Running"),
+            running: matches!(phase, Some("Running" | "Unknown")),
             failed: phase == Some("Failed"),
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
             volume_claims: volume_claims(namespace, name, list(&spec.volumes).iter()),

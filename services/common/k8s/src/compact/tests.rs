@@ -176,6 +176,18 @@ fn daemon_pods_tolerate_a_cordon_and_forget_their_node_once_bound() {
 }
 
 #[test]
+fn a_budget_guards_a_pod_in_every_phase_in_which_it_may_be_running() {
+    let is_guarded = |phase: &str| {
+        let pod = read!(Pod as Pod, {"metadata": {"name": "p"}, "spec": {}, "status": {"phase": phase}});
+        model::pdb_refusal(&pod, &[&model::Pdb::default()], 0).is_some()
+    };
+    assert_eq!(
+        ["Pending", "Running", "Unknown", "Succeeded", "Failed"].map(is_guarded),
+        [false, true, true, false, false]
+    );
+}
+
+#[test]
 fn a_node_keeps_the_order_of_its_taints() {
     let taints = json!([{"key": "z", "effect": "NoExecute"}, {"key": "a", "value": "1", "effect": "NoSchedule"}]);
     let node = read!(Node as Node, {"metadata": {"name": "n"}, "spec": {"taints": taints}, "status": {"capacity": {"cpu": 2}}});
