@@ -33,7 +33,7 @@ func main() {
 		log.Fatal(err)
 	}
 	options := []grpc.ServerOption{
-		grpc.MaxRecvMsgSize(64<<20),
+		grpc.MaxRecvMsgSize(64 << 20),
 		// Tenon pings every 10 s, and by default Go hangs up on that.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	}
