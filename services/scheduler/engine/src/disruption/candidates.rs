@@ -129,6 +129,12 @@ impl<'a> Candidate<'a> {
         self.reasons.contains(&reason)
     }
 
+    /// Keeps it from going for a reason in this plan.
+    pub fn rule_out(&mut self, reason: Reason, why: Cause) {
+        self.reasons.retain(|it| *it != reason);
+        self.hold(reason, why);
+    }
+
     /// Records why it did not go for a reason, unless it is held back from a more pressing one.
     pub fn hold(&mut self, reason: Reason, why: Cause) {
         let urgency = |reason| match reason {

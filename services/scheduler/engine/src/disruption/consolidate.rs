@@ -5,8 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_model::Reason::{Empty, Underutilized};
+use tenon_model::cause;
+use tenon_model::conditions::DISRUPTION_REASON;
 
 use super::planner::{NoMove, Planner};
 use super::selection::{self, Brief};
@@ -25,6 +27,8 @@ const PACKING_EFFORT: usize = 1_000;
 const PACKINGS: usize = 32;
 /// Pairs are made of so many of the most wasteful nodes.
 const PAIRED: usize = 12;
+/// With so many of a pool's nodes being consolidated, no more begin.
+const MOST_UNDER_WAY: usize = 8;
 
 pub(super) fn remove_empty(planner: &mut Planner) {
     for host in 0..planner.candidates.len() {
@@ -37,7 +41,25 @@ pub(super) fn remove_empty(planner: &mut Planner) {
     }
 }
 
+/// Moves that are planned one on top of another take each other's room, and then buy nodes faster than they free any.
+fn wait_for_earlier_moves(planner: &mut Planner) {
+    let (mut under_way, reason) = (FxHashMap::<_, usize>::default(), Underutilized.to_string());
+    for claim in planner.state.snapshot.input.cluster.claims.values().filter(|claim| claim.deleted.is_none()) {
+        if claim.status.conditions.get(DISRUPTION_REASON).is_some_and(|it| it.reason == reason) {
+            *under_way.entry(claim.pool()).or_default() += 1;
+        }
+    }
+    for host in 0..planner.candidates.len() {
+        let count = planner.candidate(host, Underutilized).and_then(|it| under_way.get(&it.claim.pool()));
+        if let Some(count) = count.filter(|count| **count >= MOST_UNDER_WAY) {
+            let why = cause!(AwaitingTurn, "{count} nodes of its pool are being consolidated already", count);
+            planner.candidates[host].iter_mut().for_each(|it| it.rule_out(Underutilized, why.clone()));
+        }
+    }
+}
+
 pub(super) fn consolidate(planner: &mut Planner) {
+    wait_for_earlier_moves(planner);
     let districts = districts(planner);
     for hosts in &districts {
         let effort = (SEARCH_EFFORT.0 * hosts.len() as u64).min(SEARCH_EFFORT.1 / districts.len() as u64);

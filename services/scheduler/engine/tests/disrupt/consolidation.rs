@@ -235,3 +235,22 @@ fn estimated_prices_remove_nodes_but_replace_none() {
     let plan = solve(&scenario);
     assert_eq!((plan.moves.len(), plan.kept[0].cause.code), (0, Code::PricesEstimated));
 }
+
+#[test]
+fn no_more_moves_begin_while_many_are_under_way() {
+    let moves_beside = |under_way: usize| {
+        let mut scenario = selling(vec![instance_type("L", 8, 32, 0.4)]);
+        add(&mut scenario, "one", "L", &[app("web", 2)]);
+        add(&mut scenario, "two", "L", &[app("db", 2)]);
+        for name in (0..under_way).map(|number| format!("leaving-{number}")) {
+            add(&mut scenario, &name, "L", &[]);
+            let (kind, reason) = (tenon_model::conditions::DISRUPTION_REASON.into(), "Underutilized".into());
+            let condition =
+                tenon_model::Condition { kind, reason, status: tenon_model::Status::True, ..Default::default() };
+            let claim = scenario.cluster.claims.get_mut(name.as_str()).unwrap();
+            std::sync::Arc::make_mut(claim).status.conditions.0.push(condition);
+        }
+        tenon_engine::disrupt(scenario.input()).moves.len()
+    };
+    assert_eq!([7, 8].map(moves_beside), [1, 0]);
+}
