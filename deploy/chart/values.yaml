@@ -28,7 +28,7 @@ lease:
 shadow: false
 # Take over from Karpenter once it has stopped. Without this, Tenon only reports where it finds Karpenter.
 takeOver: false
-# Guide kube-scheduler to the planned placement. This takes the right to patch pods' status.
+# Guide kube-scheduler to the planned nodes, and ReplicaSets to those that should go. This takes the right to patch pods.
 steering: true
 # Start a pod's successor before evicting it. This takes the right to patch pods.
 surge: true

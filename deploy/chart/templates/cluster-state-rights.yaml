@@ -43,7 +43,7 @@
 {{- if .steering }}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- end }}
-{{- if .surge }}
+{{- if or .surge .steering }}
 - {apiGroups: [""], resources: [pods], verbs: [patch]}
 {{- end }}
 {{- end }}

@@ -42,16 +42,18 @@ messages! {
     Unreadable => pb::Unreadable { kind key error node }
     ObservedRoom => pb::ObservedRoom { pool template instance_type allocatable static_pods until }
     ObservedTaints => pb::ObservedTaints { pool template taints until count }
+    Turnover => pb::Turnover { pool lifetime by_family requests }
     Brake => pb::Brake { workload pools until message }
 
     Pod => pb::Pod {
         key uid created deleted started node_name nominated_node_name unschedulable terminal ready volume_claims shape
-        running failed ephemeral_claims
+        running failed ephemeral_claims scale_in_cost
     }
     PodShape => pb::PodShape {
         namespace labels owner requests node_selector node_affinity preferred_node_affinity tolerations host_ports
         spread affinity anti_affinity preferred_affinity preferred_anti_affinity priority critical gated
         resource_claims do_not_disrupt deletion_cost termination_grace_period surge no_surge released runs_once safe_to_evict
+        has_deletion_cost
     }
     Released => pb::Released { replica_set since until serving }
     Owner => pb::Owner { kind name }
@@ -106,7 +108,7 @@ macro_rules! kinds {
 kinds! {
     NodePool NodeClass NodeClaim Node Pod DaemonSet Namespace Pdb VolumeClaim Volume StorageClass CsiNode LearntLimits
     UnavailableOffering Unreadable Attachment Backoff SchedulerRejection NodeOverlay Buffer Headroom Deployment ReplicaSet StatefulSet
-    ReplicationController OtherOwner ObservedRoom ObservedTaints Brake
+    ReplicationController OtherOwner ObservedRoom ObservedTaints Brake Turnover
 }
 
 impl Convert<String> for Code {

@@ -50,19 +50,21 @@ pub fn patch(object: &Object, patch: &Patch) -> Value {
             patch
         }
         Patch::Nominate(node) => json!({"status": {"nominatedNodeName": node}}),
-        Patch::Release { released: Released { replica_set, since, until, serving }, deployment } => {
+        Patch::ScaleInCost(cost) => {
+            let cost = cost.map(|cost| cost.to_string());
+            json!({"metadata": {"annotations": {keys::DELETION_COST: cost, keys::SCALE_IN_COST: cost}}})
+        }
+        Patch::Release { released: Released { replica_set, since, until, serving }, owner } => {
             let serving = serving.map_or_else(String::new, |serving| format!(" {serving}"));
-            let name = deployment.key.split_once('/').unwrap_or_default().1;
             json!({"metadata": {
                 "labels": {keys::TEMPLATE_HASH: Value::Null},
                 "annotations": {keys::RELEASED: format!("{replica_set} {since} {until}{serving}")},
-                "ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", "name": name, "uid": deployment.uid}],
+                "ownerReferences": [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": replica_set, "uid": owner, "controller": false}],
             }})
         }
-        Patch::GiveBack { template_hash, deployment } => json!({"metadata": {
+        Patch::GiveBack { template_hash } => json!({"metadata": {
             "labels": {keys::TEMPLATE_HASH: template_hash},
             "annotations": {keys::RELEASED: Value::Null},
-            "ownerReferences": Vec::from_iter(deployment.iter().map(|uid| json!({"$patch": "delete", "uid": uid}))),
         }}),
     }
 }

@@ -1,12 +1,14 @@
 //! The API server: versions, finalizers, graceful deletion and the Eviction API.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use tenon_core::Observed;
 use tenon_core::conditions::whole_seconds;
 use tenon_model::{Cluster, Key, Kind, Node, Object, Pod, duration};
+
+use crate::index::{PodIndex, workload_of};
 
 /// One version of an object. `None` once it has gone.
 #[derive(Clone)]
@@ -23,10 +25,21 @@ impl From<Stored> for Observed {
     }
 }
 
+/// What has changed since the controller that cares last looked.
+#[derive(Default)]
+pub struct Unseen {
+    pub by_kubelets: BTreeSet<(Kind, Key)>,
+    pub workloads: BTreeSet<usize>,
+    /// The nodes that may lack a DaemonSet's pod.
+    pub by_daemon_sets: BTreeSet<Key>,
+}
+
 #[derive(Default)]
 pub struct ApiServer {
     pub now: Timestamp,
     pub objects: Cluster,
+    pub pods: PodIndex,
+    pub unseen: Unseen,
     /// What watches are yet to be told.
     pub changes: Vec<Stored>,
     /// The ConfigMap in which a leader leaves what it has learnt.
@@ -66,24 +79,38 @@ impl ApiServer {
         if is_released {
             self.remove(kind, &key);
         } else if self.objects.get(kind, &key).as_ref() != Some(&object) {
-            let is_unbound = matches!(&object, Object::Pod(pod) if pod.node_name.is_none());
-            self.objects.insert(object);
+            let old = self.objects.insert(object);
             self.versions.insert((kind, key.clone()), self.version + 1);
-            self.changed(kind, &key, !is_unbound);
+            self.changed(kind, &key, old);
         }
     }
 
     pub fn remove(&mut self, kind: Kind, key: &Key) {
-        if self.objects.remove(kind, key).is_some() {
+        if let Some(old) = self.objects.remove(kind, key) {
             self.versions.remove(&(kind, key.clone()));
-            self.changed(kind, key, true);
+            self.changed(kind, key, Some(old));
         }
     }
 
-    fn changed(&mut self, kind: Kind, key: &Key, may_open: bool) {
+    fn changed(&mut self, kind: Kind, key: &Key, old: Option<Object>) {
         self.version += 1;
-        self.openings += u64::from(may_open && matches!(kind, Kind::Node | Kind::Pod));
-        self.changes.push(self.get(kind, key));
+        let stored = self.get(kind, key);
+        self.openings += u64::from(may_open(old.as_ref(), stored.object.as_ref()));
+        for (object, present) in [(&old, false), (&stored.object, true)] {
+            match object {
+                Some(Object::Pod(pod)) => {
+                    self.pods.update(pod, present);
+                    self.unseen.workloads.extend(workload_of(pod));
+                    self.unseen.by_daemon_sets.extend(pod.node_name.clone().filter(|_| stored.object.is_none()));
+                }
+                Some(Object::Node(node)) => drop(self.unseen.by_daemon_sets.insert(node.name.clone())),
+                _ => {}
+            }
+        }
+        if matches!(kind, Kind::Pod | Kind::Node) || (kind == Kind::NodeClaim && stored.object.is_none()) {
+            self.unseen.by_kubelets.insert((kind, key.clone()));
+        }
+        self.changes.push(stored);
     }
 
     pub fn edit_pod(&mut self, pod: &Pod, edit: impl FnOnce(&mut Pod)) {
@@ -113,10 +140,10 @@ impl ApiServer {
         self.put(object);
     }
 
-    /// Returns whether the pod's PodDisruptionBudget, if any, allowed it. A budget is named after its pods' `app`.
+    /// Returns whether the pod's PodDisruptionBudget, if any, allowed it.
     pub fn evict(&mut self, pod: &Arc<Pod>) -> bool {
-        let key = format!("default/{}", app(pod));
-        let pdb = self.objects.pdbs.get(&*key).filter(|_| pod.is_active() && pod.running);
+        let key = workload_of(pod).map(|workload| budget_key(&pod.shape.namespace, workload));
+        let pdb = key.and_then(|key| self.objects.pdbs.get(&key)).filter(|_| pod.is_active() && pod.running);
         if let Some(mut pdb) = pdb.filter(|pdb| pod.ready || !pdb.is_met).cloned() {
             if pdb.disruptions_allowed <= 0 {
                 return false;
@@ -127,22 +154,23 @@ impl ApiServer {
         self.delete(Object::Pod(pod.clone()), None);
         true
     }
-
-    pub fn pods_on<'a>(&'a self, node: &'a str) -> impl Iterator<Item = &'a Arc<Pod>> {
-        self.objects.pods.values().filter(move |pod| pod.node_name.as_deref() == Some(node))
-    }
-
-    pub fn pods_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Arc<Pod>> {
-        self.objects.pods.values().filter(move |pod| app(pod) == name)
-    }
-
-    /// How many pods of a workload are Ready and not stopping.
-    pub fn serving(&self, name: &str) -> u32 {
-        self.pods_of(name).filter(|pod| pod.ready && pod.deleted.is_none()).count() as u32
-    }
 }
 
-/// The name of a pod's workload.
-pub fn app(pod: &Pod) -> &str {
-    pod.shape.labels.get("app").map_or("", String::as_str)
+pub fn budget_key(namespace: &str, workload: usize) -> Key {
+    format!("{namespace}/budget-{workload}").into()
+}
+
+/// Whether kube-scheduler tries its pending pods again after a change.
+fn may_open(old: Option<&Object>, new: Option<&Object>) -> bool {
+    match (old, new) {
+        (Some(Object::Pod(old)), Some(Object::Pod(new))) => {
+            let gist = |it: &Pod| (it.node_name.clone(), it.is_active(), it.terminal, it.shape.labels.len());
+            new.node_name.is_some() && gist(old) != gist(new)
+        }
+        (Some(Object::Node(old)), Some(Object::Node(new))) => {
+            (&old.taints, old.cordoned, &old.labels) != (&new.taints, new.cordoned, &new.labels)
+        }
+        (Some(Object::Pod(_) | Object::Node(_)), None) | (None, Some(Object::Node(_))) => true,
+        _ => false,
+    }
 }

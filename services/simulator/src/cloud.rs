@@ -11,7 +11,7 @@ use tenon_core::provider::{
 };
 use tenon_engine::testing::one_of;
 use tenon_model::conditions::READY;
-use tenon_model::{Condition, InstanceType, Key, NodeClaim, Offering, Requirement, Status, keys};
+use tenon_model::{Catalogs, Condition, InstanceType, Key, NodeClaim, Offering, Requirement, Status, keys};
 
 use crate::faults::Faults;
 use crate::scenario::Fault;
@@ -27,12 +27,14 @@ pub struct Machine {
 
 #[derive(Default)]
 pub struct Cloud {
-    pub types: Vec<InstanceType>,
-    pub longest_boot: u64,
+    pub catalogs: Catalogs,
+    pub boot: (u64, u64),
     pub image: u32,
     /// By provider ID.
     pub machines: BTreeMap<String, Machine>,
     pub bought: u32,
+    /// Dollars an hour, as of the last call.
+    pub price: f64,
     /// Those that have not been acknowledged.
     pub notices: BTreeMap<Key, Notice>,
     /// By ID: the provider IDs that each has bought.
@@ -63,7 +65,12 @@ impl Cloud {
                 let reasons = old.map(|claim| (claim.status.provider_id.clone(), "ImageDrifted".to_owned())).collect();
                 DriftReport { reasons, ..DriftReport::default() }.into()
             }
-            CloudCall::ListTypes(_) => self.types.iter().map(|it| it.name.clone()).collect::<BTreeSet<_>>().into(),
+            CloudCall::ListTypes(class) => self.catalogs[&class.reference]
+                .instance_types
+                .iter()
+                .map(|it| it.name.clone())
+                .collect::<BTreeSet<_>>()
+                .into(),
             CloudCall::Create { claim, closed, .. } => {
                 let known = self.find(&InstanceRef::by_claim(claim)).map(|it| it.instance.clone());
                 let instance = known.map_or_else(|| self.buy(claim, &claim.uid, closed, at), Ok).map_err(refused)?;
@@ -99,6 +106,11 @@ impl Cloud {
         })
     }
 
+    pub fn reprice(&mut self) {
+        self.price =
+            self.machines.values().map(|it| &it.instance).filter(|it| !it.is_terminating).map(|it| it.price).sum();
+    }
+
     pub fn find(&mut self, wanted: &InstanceRef) -> Option<&mut Machine> {
         self.machines.values_mut().find(|it| match wanted.provider_id.as_str() {
             "" => it.instance.claim_uid == wanted.claim_uid,
@@ -121,19 +133,28 @@ impl Cloud {
                 && claim.requests.fits_in(&kind.allocatable)
                 && !closed.iter().any(|it| meets(it))
         };
-        let offers = self
-            .types
+        let catalog = self.catalogs.get(&claim.spec.node_class).cloned().unwrap_or_default();
+        let named = claim.spec.requirements.iter().filter(|it| it.key == keys::INSTANCE_TYPE);
+        let kinds = catalog
+            .instance_types
             .iter()
             .enumerate()
-            .flat_map(|(index, kind)| kind.offerings.iter().map(move |it| (index, kind, it)));
+            .filter(|(_, kind)| named.clone().all(|it| it.allows(Some(&kind.name))));
+        let offers = kinds
+            .flat_map(|(index, kind)| kind.offerings.iter().filter(|it| it.available).map(move |it| (index, kind, it)));
         let (sold_out, open): (Vec<_>, Vec<_>) =
             offers.filter(|it| allows(it.1, it.2)).partition(|it| is_sold_out(it.0));
-        let Some((_, kind, offering)) = open.into_iter().min_by(|a, b| a.2.price.total_cmp(&b.2.price)) else {
+        let Some((_, kind, offering)) =
+            open.into_iter().min_by_key(|it| (it.2.price.to_bits(), it.0, at.random.random::<u32>()))
+        else {
             let offerings = sold_out.iter().map(|it| vec![one_of(keys::INSTANCE_TYPE, &[&it.1.name])]).collect();
             return Err(Failure { offerings, ..Failure::new(FailureClass::Capacity, "sold out") });
         };
         self.bought += 1;
-        let own = kind.labels.iter().map(|(key, values)| (key.clone(), values[0].clone()));
+        let own = kind.labels.iter().filter_map(|(key, values)| {
+            let rules = claim.spec.requirements.iter().filter(|it| it.key == *key);
+            Some((key.clone(), values.iter().find(|value| rules.clone().all(|it| it.allows(Some(value))))?.clone()))
+        });
         let instance = Instance {
             provider_id: format!("n{}", self.bought),
             claim_uid: uid.clone(),
@@ -145,7 +166,7 @@ impl Cloud {
             price: offering.price,
             ..Instance::default()
         };
-        let boot = at.random.random_range(1..=self.longest_boot);
+        let boot = at.random.random_range(self.boot.0..=self.boot.1);
         let joins = (!at.faults.has(Fault::MachinesNeverJoin)).then(|| seconds_after(at.now, boot));
         let has_undeclared_taint = at.faults.has(Fault::UndeclaredTaint);
         self.machines.insert(

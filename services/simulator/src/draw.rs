@@ -5,11 +5,14 @@ use std::time::Duration;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-use tenon_engine::testing::{instance_type, one_of, pool};
-use tenon_model::{Budget, BudgetSize, CPU, NodePool, keys};
+use tenon_engine::testing::{catalogs, instance_type, one_of, pod_term, pool, shape, spread};
+use tenon_model::{
+    Budget, BudgetSize, CPU, DaemonSet, DoNotDisrupt, NodePool, Object, Owner, PodShape, Toleration, keys,
+};
 
-use crate::scenario::{Fault, Happening, Scenario, Workload, WorkloadKind};
+use crate::scenario::{Count, DisruptionBudget, Fault, Happening, Scenario, Workload, WorkloadKind};
 
+const TYPES: [(&str, i64, f64); 3] = [("S", 2, 0.1), ("M", 4, 0.19), ("L", 8, 0.37)];
 const CALM: u64 = 600;
 
 fn pick<T: Copy>(random: &mut StdRng, choices: &[T]) -> T {
@@ -21,18 +24,14 @@ pub fn scenario(seed: u64) -> Scenario {
     let pools: Vec<_> = (0..random.random_range(1..=2)).map(|index| draw_pool(random, index)).collect();
     let workloads = (0..random.random_range(1..=5)).map(|index| draw_workload(random, index, &pools)).collect();
     let mut scenario = Scenario {
-        instance_types: vec![
-            instance_type("S", 2, 8, 0.1),
-            instance_type("M", 4, 16, 0.19),
-            instance_type("L", 8, 32, 0.37),
-        ],
+        catalogs: catalogs(TYPES.map(|(name, cpus, price)| instance_type(name, cpus, cpus * 4, price)).into()),
         pools,
         workloads,
-        daemon: pick(random, &[0, 0, 100]),
+        objects: Vec::from_iter(pick(random, &[false, false, true]).then(daemon_set)),
         static_pod: pick(random, &[0, 0, 0, 300]),
         batches: random.random_bool(0.4),
         schedulers: random.random_range(1..=2),
-        longest_boot: pick(random, &[3, 20, 60]),
+        boot: (1, pick(random, &[3, 20, 60])),
         script: vec![],
         calm: CALM,
     };
@@ -49,6 +48,14 @@ pub fn scenario(seed: u64) -> Scenario {
     scenario.script.retain(|(_, it)| *it != Happening::StrayMachine || strays.next().is_some());
     scenario.script.push((random.random_range(0..3), draw_fault(random, &scenario)));
     scenario
+}
+
+fn daemon_set() -> Object {
+    let tolerated = [keys::UNSCHEDULABLE_TAINT, "node.kubernetes.io/not-ready"];
+    let tolerations = tolerated.map(|key| Toleration { key: key.into(), ..Toleration::default() }).into();
+    let owner = Some(Owner { kind: "DaemonSet".into(), name: "logs".into() });
+    let shape = PodShape { owner, tolerations, ..shape("logs", 100, 0) }.into();
+    Object::DaemonSet(DaemonSet { key: "default/logs".into(), shape }.into())
 }
 
 fn draw_pool(random: &mut StdRng, index: usize) -> NodePool {
@@ -77,19 +84,26 @@ fn draw_workload(random: &mut StdRng, index: usize, pools: &[NodePool]) -> Workl
     let replicas = pick(random, &[1, 1, 2, 2, 3, 5]);
     let (max_surge, max_unavailable) = pick(random, &[(1, 0), (1, 0), (1, 1), (2, 1), (0, 1)]);
     let serves = matches!(kind, WorkloadKind::Deployment | WorkloadKind::StatefulSet);
+    let (name, millicores) = (format!("w{index}"), pick(random, &[250, 500, 900, 1800, 3000]));
+    let pool = pools.choose(random).filter(|_| random.random_bool(0.6));
+    let min_available = (serves && random.random_bool(0.35)).then(|| random.random_range(1..=replicas));
+    let shape = PodShape {
+        node_selector: pool.iter().map(|pool| (keys::NODE_POOL.to_owned(), pool.name.to_string())).collect(),
+        anti_affinity: Vec::from_iter(random.random_bool(0.15).then(|| pod_term(keys::HOSTNAME, &name))),
+        spread: Vec::from_iter(random.random_bool(0.15).then(|| spread(keys::ZONE, &name))),
+        tolerations: Vec::from_iter(random.random_bool(0.04).then(Toleration::default)),
+        do_not_disrupt: if random.random_bool(0.05) { DoNotDisrupt::Always } else { DoNotDisrupt::No },
+        termination_grace_period: Duration::from_secs(30),
+        ..shape(&name, millicores, 256)
+    };
     Workload {
-        name: format!("w{index}"),
+        name,
         kind,
         replicas,
-        millicores: pick(random, &[250, 500, 900, 1800, 3000]),
-        pool: pools.choose(random).filter(|_| random.random_bool(0.6)).map(|pool| pool.name.to_string()),
-        max_surge,
-        max_unavailable,
-        min_available: (serves && random.random_bool(0.35)).then(|| random.random_range(1..=replicas)),
-        one_per_node: random.random_bool(0.15),
-        spreads_over_zones: random.random_bool(0.15),
-        tolerates_all: random.random_bool(0.04),
-        do_not_disrupt: random.random_bool(0.05),
+        shape,
+        max_surge: Count::Pods(max_surge),
+        max_unavailable: Count::Pods(max_unavailable),
+        budget: min_available.map(|count| DisruptionBudget::MinAvailable(Count::Pods(count))),
         start: pick(random, &[0, 2, 15]),
         stop: pick(random, &[0, 2, 25]),
     }
@@ -115,7 +129,7 @@ fn draw_fault(random: &mut StdRng, scenario: &Scenario) -> Happening {
     let (lasts, workload) = (pick(random, &[10, 60, 240]), random.random_range(0..scenario.workloads.len()));
     let of_tenon =
         [StaleWatch, MissedEvents, BrokenWatch, FailedCalls, LostReplies, SlowCalls, DyingSchedulers, UnwritableNode];
-    let sold_out = SoldOut(Some(random.random_range(0..scenario.instance_types.len())));
+    let sold_out = SoldOut(Some(random.random_range(0..TYPES.len())));
     let of_others =
         [sold_out, SoldOut(None), MachinesNeverJoin, UndeclaredTaint, RefusedPods(workload), UnreadyPods(workload)];
     match random.random_range(0..20) {

@@ -8,7 +8,7 @@ use tenon_core::effect::{Call, Patch};
 use tenon_model::conditions::{DISRUPTION_REASON, INSTANCE_TERMINATING};
 use tenon_model::{BudgetSize, CPU, DoNotDisrupt, Key, NodeClaim, Object, Pod, keys};
 
-use crate::api::{ApiServer, app};
+use crate::api::ApiServer;
 use crate::cloud::Cloud;
 use crate::kube_scheduler::is_open_to;
 use crate::scenario::{Workload, WorkloadKind};
@@ -124,18 +124,17 @@ impl Invariants {
         pod: &Pod,
         known_until: Option<Timestamp>,
     ) -> Verdict {
-        let Some((_, workload)) = workloads.named(app(pod)) else { return Ok(()) };
+        let Some((index, workload)) = workloads.of(pod) else { return Ok(()) };
         let node = pod.node_name.as_deref().unwrap_or_default();
         let claim = api.objects.claims.values().find(|claim| claim.status.provider_id == node);
         let serving =
-            api.pods_of(&workload.name).filter(|it| it.uid != pod.uid && it.ready && it.deleted.is_none()).count()
-                as u32;
+            api.pods.of(index).filter(|it| it.uid != pod.uid && it.ready && it.deleted.is_none()).count() as u32;
         let is_forced = claim.is_none_or(|it| it.spec.termination_grace_period.is_some() && it.deleted.is_some());
         // Such a pod comes back to a draining node for ever.
         let has_returned =
-            workload.tolerates_all && claim.is_some_and(|it| it.deleted <= Some(pod.created) && it.deleted.is_some());
+            workload.tolerates_all() && claim.is_some_and(|it| it.deleted <= Some(pod.created) && it.deleted.is_some());
         if pod.ready && !is_forced && !has_returned && known_until.is_some() {
-            let wanted = workload.min_available.unwrap_or(0);
+            let wanted = workload.min_available().unwrap_or(0);
             ensure(serving >= wanted, Invariant::DisruptionBudgets, || {
                 format!("{} leaves {serving} of {wanted}", pod.key)
             })?;
@@ -166,11 +165,11 @@ impl Invariants {
 fn least_serving(workload: &Workload, pod: &Pod) -> u32 {
     let is_deployment = workload.kind == WorkloadKind::Deployment;
     // The old pod may leave its successor no legal zone.
-    let can_surge = is_deployment && workload.max_surge > 0 && !workload.spreads_over_zones;
-    let may_be_away = if is_deployment { workload.max_unavailable.max(1) } else { 1 };
+    let can_surge = is_deployment && workload.max_surge() > 0 && workload.shape.spread.is_empty();
+    let may_be_away = if is_deployment { workload.max_unavailable().max(1) } else { 1 };
     match workload.replicas {
         0 | 1 => workload.replicas.min(can_surge.into()),
-        _ if workload.min_available.is_some() || pod.shape.released.is_some() => 1,
+        _ if workload.budget.is_some() || pod.shape.released.is_some() => 1,
         replicas => replicas - may_be_away,
     }
 }

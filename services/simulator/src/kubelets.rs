@@ -1,12 +1,12 @@
 //! Kubelets, and the controllers that tidy up after machines: nodes join and go, and pods start and stop.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use tenon_engine::testing::shape;
 use tenon_model::{Effect, Key, Kind, Node, Object, Owner, Pod, PodShape, Taint, keys};
 
-use crate::api::{ApiServer, app};
+use crate::api::ApiServer;
 use crate::cloud::{Cloud, Machine};
 use crate::faults::Faults;
 use crate::scenario::{Fault, WorkloadKind};
@@ -26,6 +26,8 @@ pub struct Kubelets {
     pub last_loss: Timestamp,
     /// By UID: since when a pod has been starting, or stopping, or a Node has had no machine.
     since: BTreeMap<(Key, bool), Timestamp>,
+    timers: BTreeSet<(Timestamp, (Kind, Key))>,
+    /// When the object in hand must be looked at again.
     next: Option<Timestamp>,
 }
 
@@ -39,25 +41,45 @@ impl Kubelets {
         faults: &Faults,
     ) -> Option<Timestamp> {
         let now = api.now;
-        cloud.machines.retain(|_, machine| !machine.ends.is_some_and(|end| self.has_come(end, now)));
+        for (id, _) in
+            cloud.machines.extract_if(.., |_, machine| machine.ends.is_some_and(|end| self.has_come(end, now)))
+        {
+            api.unseen.by_kubelets.insert((Kind::Node, id.into()));
+        }
         for machine in cloud.machines.values_mut() {
             if machine.joins.take_if(|time| self.has_come(*time, now)).is_some() && !machine.instance.is_terminating {
                 self.join(api, machine);
             }
         }
-        for node in api.objects.nodes.clone().values() {
-            self.tend_node(api, node, cloud.machines.contains_key(&node.provider_id));
+        let of_machines = self.next.take();
+        let mut due = std::mem::take(&mut api.unseen.by_kubelets);
+        while self.timers.first().is_some_and(|(time, _)| *time <= now) {
+            due.extend(self.timers.pop_first().map(|(_, object)| object));
         }
-        for pod in api.objects.pods.clone().values() {
-            match pod.node_name.as_ref().map(|name| api.objects.nodes.get(name)) {
-                Some(None) => api.remove(Kind::Pod, &pod.key),
-                Some(Some(node)) if node.ready && cloud.machines.contains_key(&node.provider_id) => {
-                    self.tend_pod(api, pod, workloads, faults);
+        // NodeClaims come first, then Nodes, then Pods.
+        while let Some((kind, key)) = due.pop_first() {
+            match api.objects.get(kind, &key) {
+                None if kind == Kind::NodeClaim => {
+                    due.extend(api.objects.nodes.keys().map(|it| (Kind::Node, it.clone())))
                 }
+                Some(Object::Node(node)) => self.tend_node(api, &node, cloud.machines.contains_key(&node.provider_id)),
+                Some(Object::Pod(pod)) => match pod.node_name.as_ref().map(|name| api.objects.nodes.get(name)) {
+                    Some(None) => api.remove(Kind::Pod, &pod.key),
+                    Some(Some(node)) if node.ready && cloud.machines.contains_key(&node.provider_id) => {
+                        self.tend_pod(api, &pod, workloads, faults);
+                    }
+                    _ => {}
+                },
                 _ => {}
             }
+            if kind == Kind::Node {
+                let is_gone = !api.objects.nodes.contains_key(&key);
+                let unsettled = api.pods.on(&key).filter(|pod| is_gone || !pod.ready || pod.deleted.is_some());
+                due.extend(unsettled.map(|pod| (Kind::Pod, pod.key.clone())));
+            }
+            self.timers.extend(self.next.take().map(|time| (time, (kind, key))));
         }
-        self.next.take()
+        of_machines.into_iter().chain(self.timers.first().map(|(time, _)| *time)).min()
     }
 
     /// Makes a pod unready, until it has started again.
@@ -121,7 +143,7 @@ impl Kubelets {
                 node.taints.extend(wanted.iter().filter(|it| it.1).map(|it| Taint::new(it.0, Effect::NoSchedule)));
             });
         }
-        for pod in api.pods_on(&node.name).filter(|pod| !ready && pod.ready).cloned().collect::<Vec<_>>() {
+        for pod in api.pods.on(&node.name).filter(|pod| !ready && pod.ready).cloned().collect::<Vec<_>>() {
             self.last_loss = now;
             api.edit_pod(&pod, |it| it.ready = false);
         }
@@ -133,7 +155,7 @@ impl Kubelets {
     }
 
     fn tend_pod(&mut self, api: &mut ApiServer, pod: &Pod, workloads: &Workloads, faults: &Faults) {
-        let (now, workload) = (api.now, workloads.named(app(pod)));
+        let (now, workload) = (api.now, workloads.of(pod));
         let (start, stop, kind) = workload.map_or((0, 0, WorkloadKind::Bare), |(_, it)| (it.start, it.stop, it.kind));
         let is_broken = || workload.is_some_and(|(index, _)| faults.has(Fault::UnreadyPods(index)));
         if let Some(deadline) = pod.deleted {
@@ -142,7 +164,7 @@ impl Kubelets {
             }
         } else if matches!(kind, WorkloadKind::Job(runs) if self.has_lasted(&pod.uid, false, runs, now)) {
             api.edit_pod(pod, |it| (it.terminal, it.running, it.ready) = (true, false, false));
-        } else if !pod.ready {
+        } else if !pod.ready && !pod.terminal {
             let (ready, stamp) = (self.has_lasted(&pod.uid, false, start, now) && !is_broken(), api.stamp());
             api.edit_pod(pod, |it| (it.running, it.ready, it.started) = (true, ready, it.started.or(Some(stamp))));
         }

@@ -9,7 +9,7 @@ use tenon_core::provider::Provider;
 use tenon_core::{Core, Grant, Settings, State, Submission};
 use tenon_engine::{Input, Options};
 use tenon_model::duration::between;
-use tenon_model::{Catalogs, Key, Kind};
+use tenon_model::{Catalogs, Key, Kind, Plan, Scope};
 
 use crate::api::{ApiServer, Stored};
 use crate::requests::{Request, Response};
@@ -18,6 +18,8 @@ use crate::time::{Agenda, seconds_after};
 const RELIST_INTERVAL: u64 = 600;
 /// The longest from a decision to its last call, in seconds.
 const DECISION_AGE: u64 = 15;
+/// For so many seconds a search that found nothing is not repeated on the same state. Here no catalogue changes.
+const SAME_ANSWER: u64 = 1800;
 const WORKERS: usize = 2;
 const WATCHED: [Kind; 10] = {
     use Kind::*;
@@ -43,6 +45,8 @@ pub struct Leader {
     idle_workers: Vec<Key>,
     /// By lease.
     busy_workers: BTreeMap<Key, Key>,
+    /// The last search, if it found nothing: its state and scope, and until when it holds.
+    fruitless: Option<((u64, Scope), Timestamp, Plan)>,
 }
 
 #[derive(Default)]
@@ -70,6 +74,7 @@ impl Leader {
             groups: 0,
             idle_workers: (0..schedulers * WORKERS).map(|it| format!("s{}", it / WORKERS).into()).collect(),
             busy_workers: BTreeMap::new(),
+            fruitless: None,
         };
         leader.relist(api);
         leader
@@ -171,11 +176,24 @@ impl Leader {
         self.state.take_changes().iter().for_each(|change| self.core.observe(&self.state, change));
     }
 
-    fn solve(&self, grant: Grant, catalogs: &Catalogs) -> Submission {
-        let engine = if grant.kind == WorkKind::Provision { tenon_engine::provision } else { tenon_engine::disrupt };
-        let cluster = &grant.scope.narrow(Arc::new(self.state.cluster.clone()));
-        let mut plan = engine(Input { cluster, catalogs, now: self.state.now, seed: 0, options: Options::default() });
-        grant.scope.trim(&mut plan);
-        Submission { lease: grant.id, sequence: Some(grant.sequence), plan, ..Submission::default() }
+    fn solve(&mut self, grant: Grant, catalogs: &Catalogs) -> Submission {
+        let (now, asked, is_search) = (self.state.now, (grant.sequence, grant.scope), grant.kind == WorkKind::Disrupt);
+        let submission =
+            |plan| Submission { lease: grant.id, sequence: Some(grant.sequence), plan, ..Submission::default() };
+        if let Some((.., plan)) =
+            self.fruitless.as_ref().filter(|(known, until, _)| is_search && *known == asked && now < *until)
+        {
+            return submission(plan.clone());
+        }
+        let (engine, scope) = (if is_search { tenon_engine::disrupt } else { tenon_engine::provision }, &asked.1);
+        let narrowed = (*scope != Scope::default()).then(|| scope.narrow(Arc::new(self.state.cluster.clone())));
+        let cluster = narrowed.as_deref().unwrap_or(&self.state.cluster);
+        let mut plan = engine(Input { cluster, catalogs, now, seed: 0, options: Options::default() });
+        scope.trim(&mut plan);
+        if is_search && plan.moves.is_empty() {
+            let until = plan.recheck.unwrap_or(Timestamp::MAX).min(seconds_after(now, SAME_ANSWER));
+            self.fruitless = Some((asked, until, plan.clone()));
+        }
+        submission(plan)
     }
 }

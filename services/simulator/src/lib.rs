@@ -12,6 +12,7 @@ mod api;
 mod cloud;
 mod draw;
 mod faults;
+mod index;
 mod invariants;
 mod kube_scheduler;
 mod kubelets;
@@ -26,9 +27,9 @@ mod workloads;
 mod world;
 
 pub use invariants::{Invariant, Violation};
-pub use scenario::{Fault, Happening, Scenario, Workload, WorkloadKind};
+pub use scenario::{Count, DisruptionBudget, Fault, Happening, Scenario, Workload, WorkloadKind};
 pub use trace::Trace;
-pub use world::{Outcome, run};
+pub use world::{Bill, Outcome, Period, Sample, bill, run};
 
 /// Runs the scenario that a seed draws.
 pub fn run_seed(seed: u64) -> Outcome {

@@ -28,13 +28,14 @@ pub fn apply(object: &mut Object, patch: &Patch) {
             Arc::make_mut(class).conditions.clone_from(conditions)
         }
         (Object::Pod(pod), Patch::Nominate(node)) => Arc::make_mut(pod).nominated_node_name = Some(node.clone()),
+        (Object::Pod(pod), Patch::ScaleInCost(cost)) => Arc::make_mut(pod).scale_in_cost = *cost,
         // The ReplicaSet lets go of the pod, and adopts it again, in the same instant.
         (Object::Pod(pod), Patch::Release { released, .. }) => {
             let shape = Arc::make_mut(&mut Arc::make_mut(pod).shape);
             shape.labels.remove(keys::TEMPLATE_HASH);
             (shape.owner, shape.released) = (None, Some(released.clone()));
         }
-        (Object::Pod(pod), Patch::GiveBack { template_hash, .. }) => {
+        (Object::Pod(pod), Patch::GiveBack { template_hash }) => {
             let shape = Arc::make_mut(&mut Arc::make_mut(pod).shape);
             shape.labels.insert(keys::TEMPLATE_HASH.into(), template_hash.clone());
             if let Some(released) = shape.released.take() {
@@ -88,6 +89,7 @@ pub fn describe(patch: &Patch) -> String {
             .join(" "),
         Patch::PoolStatus(_) | Patch::Status { .. } => "status".into(),
         Patch::Nominate(node) => format!("nominated to {node}"),
+        Patch::ScaleInCost(cost) => format!("deletion cost {cost:?}"),
         Patch::Release { .. } => "released".into(),
         Patch::GiveBack { .. } => "given back".into(),
     }

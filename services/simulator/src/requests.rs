@@ -140,7 +140,7 @@ impl Request {
             Listing::BootingNodes => {
                 (Kind::Node, api.objects.nodes.values().filter(|it| !it.is_initialized()).map(|it| &it.name).collect())
             }
-            Listing::PodsOn(node) => (Kind::Pod, api.pods_on(node).map(|pod| &pod.key).collect()),
+            Listing::PodsOn(node) => (Kind::Pod, api.pods.on(node).map(|pod| &pod.key).collect()),
         };
         let missing: Vec<_> = self.listed.iter().flat_map(|it| &it.1).filter(|key| !keys.contains(key)).collect();
         let gone = missing.into_iter().map(|key| {

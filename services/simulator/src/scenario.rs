@@ -1,19 +1,21 @@
 //! What a run is made of. Times are in seconds.
 
-use tenon_model::{InstanceType, NodePool};
+use tenon_model::{Catalogs, NodePool, Object, PodShape};
 
 #[derive(Debug, Clone, Default)]
 pub struct Scenario {
-    pub instance_types: Vec<InstanceType>,
+    pub catalogs: Catalogs,
     pub pools: Vec<NodePool>,
+    /// DaemonSets, and whatever else is there from the start and never changes.
+    pub objects: Vec<Object>,
     pub workloads: Vec<Workload>,
-    /// Millicores that every node loses to a DaemonSet, and to a static pod. Zero for none.
-    pub daemon: i64,
+    /// Millicores that every node loses to a static pod. Zero for none.
     pub static_pod: i64,
     /// The provider buys machines in batches.
     pub batches: bool,
     pub schedulers: usize,
-    pub longest_boot: u64,
+    /// The least and the most that a machine takes to join.
+    pub boot: (u64, u64),
     /// Each with its time.
     pub script: Vec<(u64, Happening)>,
     /// When the faults stop. Then limits are lifted, and whatever holds a node for good goes.
@@ -36,26 +38,73 @@ pub struct Workload {
     pub name: String,
     pub kind: WorkloadKind,
     pub replicas: u32,
-    pub millicores: i64,
-    pub pool: Option<String>,
+    /// Its pods, but for their owner.
+    pub shape: PodShape,
     /// Of a Deployment. With no surge it is `Recreate`.
-    pub max_surge: u32,
-    pub max_unavailable: u32,
-    /// Of its PodDisruptionBudget.
-    pub min_available: Option<u32>,
-    pub one_per_node: bool,
-    pub spreads_over_zones: bool,
-    pub tolerates_all: bool,
-    pub do_not_disrupt: bool,
+    pub max_surge: Count,
+    pub max_unavailable: Count,
+    pub budget: Option<DisruptionBudget>,
     /// How long a pod takes to become Ready, and to stop.
     pub start: u64,
     pub stop: u64,
+}
+
+/// So many of a workload's pods.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Count {
+    Pods(u32),
+    Percent(u32),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DisruptionBudget {
+    MinAvailable(Count),
+    MaxUnavailable(Count),
+}
+
+impl Default for Count {
+    fn default() -> Self {
+        Self::Percent(25)
+    }
+}
+
+impl Count {
+    fn of(self, replicas: u32, round: fn(f64) -> f64) -> u32 {
+        match self {
+            Self::Pods(count) => count,
+            Self::Percent(percent) => round(f64::from(replicas) * f64::from(percent) / 100.0) as u32,
+        }
+    }
+}
+
+impl Workload {
+    pub fn max_surge(&self) -> u32 {
+        self.max_surge.of(self.replicas, f64::ceil)
+    }
+
+    pub fn max_unavailable(&self) -> u32 {
+        self.max_unavailable.of(self.replicas, f64::floor).max((self.max_surge() == 0).into())
+    }
+
+    /// How many pods its PodDisruptionBudget wants Ready.
+    pub fn min_available(&self) -> Option<u32> {
+        Some(match self.budget? {
+            DisruptionBudget::MinAvailable(count) => count.of(self.replicas, f64::ceil),
+            DisruptionBudget::MaxUnavailable(count) => self.replicas.saturating_sub(count.of(self.replicas, f64::ceil)),
+        })
+    }
+
+    pub fn tolerates_all(&self) -> bool {
+        self.shape.tolerations.iter().any(|it| it.key.is_empty())
+    }
 }
 
 /// Workloads and pools are given by their index. A node or a pod is chosen when the time comes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Happening {
     Scale(usize, u32),
+    /// A Deployment gets a new revision.
+    RollOut(usize),
     /// Sets a label of the pool's template, so that its nodes drift, or with zero removes it.
     EditPool(usize, u32),
     /// Lets the pool use every type and consolidate at once.

@@ -14,8 +14,8 @@ const RECORDS: [&str; 3] = [keys::DISRUPTION, keys::PLANNED_MOVES, "tenon.dev/ba
 
 pub fn check(api: &ApiServer, cloud: &Cloud, workloads: &Workloads) -> Verdict {
     let objects = &api.objects;
-    for workload in &workloads.all {
-        let serving = api.serving(&workload.name);
+    for (index, workload) in workloads.all.iter().enumerate() {
+        let serving = api.pods.serving(index);
         let runs = serving == workload.replicas && (serving == 0 || !matches!(workload.kind, WorkloadKind::Job(_)));
         ensure(runs, Invariant::EveryPodRuns, || format!("{} has {serving} of {}", workload.name, workload.replicas))?;
     }
@@ -38,10 +38,10 @@ fn check_claim(api: &ApiServer, workloads: &Workloads, claim: &NodeClaim) -> Ver
     let (name, record) = (&claim.name, RECORDS.iter().find(|key| claim.annotations.contains_key(**key)));
     ensure(record.is_none(), Invariant::NoMarksLeft, || format!("{name} has {record:?}"))?;
     ensure(claim.is_initialized() && !claim.is_leaving(), Invariant::Settles, || format!("{name} is coming or going"))?;
-    let pods = || api.pods_on(&claim.status.node_name).filter_map(|pod| workloads.named(crate::api::app(pod)));
+    let pods = || api.pods.on(&claim.status.node_name).filter_map(|pod| workloads.of(pod));
     ensure(pods().next().is_some(), Invariant::Settles, || format!("{name} is empty"))?;
     // Nothing keeps the successor of such a pod off the node that it leaves.
-    let may_stay = pods().any(|(_, workload)| workload.tolerates_all);
+    let may_stay = pods().any(|(_, workload)| workload.tolerates_all());
     ensure(may_stay || !claim.status.conditions.is_true(DRIFTED), Invariant::Settles, || {
         format!("{name} is still drifted")
     })

@@ -67,15 +67,30 @@ async fn a_dear_node_is_split_into_cheap_ones() {
     world.check("no pod waited and no node was wasted", |view| {
         !was_ever_unschedulable(view, start) && view.ever("Node") == 3
     });
+}
 
-    // Long enough that the next pod cannot be an evicted one's successor.
-    world.throughout(Duration::from_secs(12), "it has settled", View::is_steady).await;
-    world.scale("train", 3).await;
-    world
-        .until("the pool remembers that it grew back", |view| {
-            !view.get("NodePool", "default").annotation(keys::RECENT_REBOUNDS).is_empty()
-        })
-        .await;
+#[tokio::test]
+async fn a_scale_down_empties_nodes_with_no_eviction_and_a_users_costs_win() {
+    let world = setup().start().await;
+    world.add_pool("default", only_types(&["M"]), &[]).await;
+    world.apply([deployment("web", 12, "1", &[])]).await;
+    world.until_running("web", 12).await;
+    let steered =
+        |view: &View| view.pods("web").iter().filter(|pod| !pod.annotation(keys::SCALE_IN_COST).is_empty()).count();
+    world.until("most pods have a cost", |view| steered(view) == 7 && view.is_steady()).await;
+
+    let nodes = world.names("Node").len();
+    world.scale("web", 12 - 12 / nodes).await;
+    world.until("one node has gone", |view| view.nodes().len() == nodes - 1 && view.is_steady()).await;
+    world.check("no pod was made again", |view| view.ever("Pod") == 12);
+
+    let pod = world.read(|view| {
+        view.pods("web").iter().find(|it| !it.annotation(keys::SCALE_IN_COST).is_empty()).unwrap().name().to_owned()
+    });
+    world.patch("Pod", &pod, annotated(keys::DELETION_COST, "-3")).await;
+    let costs =
+        |view: &View| view.pods("web").iter().map(|pod| pod.annotation(keys::DELETION_COST)).collect::<String>();
+    world.until("only the user's cost is left", |view| costs(view) == "-3").await;
 }
 
 #[tokio::test]

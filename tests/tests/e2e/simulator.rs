@@ -1,9 +1,11 @@
 //! Keeps the simulator's model honest: each scenario runs there and on a real control plane, and must end alike.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use tenon_engine::testing as model;
-use tenon_model::{Budget, BudgetSize, keys};
-use tenon_simulator::{Happening, Scenario, Workload, WorkloadKind};
+use tenon_model::{Budget, BudgetSize, PodShape, keys};
+use tenon_simulator::{Count, DisruptionBudget, Happening, Scenario, Workload, WorkloadKind};
 use tenon_tests::objects::*;
 use tenon_tests::{Json, World};
 
@@ -60,20 +62,22 @@ fn simulated(case: &Case) -> Ending {
         name: name.into(),
         kind,
         replicas,
-        millicores,
-        max_surge,
-        max_unavailable,
-        min_available,
+        shape: PodShape { termination_grace_period: Duration::from_secs(30), ..model::shape(name, millicores, 256) },
+        max_surge: Count::Pods(max_surge),
+        max_unavailable: Count::Pods(max_unavailable),
+        budget: min_available.map(|count| DisruptionBudget::MinAvailable(Count::Pods(count))),
         ..Workload::default()
     };
     let scenario = Scenario {
-        instance_types: [("S", 2), ("M", 4), ("L", 8)]
-            .map(|(name, cpus)| model::instance_type(name, cpus, cpus * 4, cpus as f64 / 20.0))
-            .into(),
+        catalogs: model::catalogs(
+            [("S", 2), ("M", 4), ("L", 8)]
+                .map(|(name, cpus)| model::instance_type(name, cpus, cpus * 4, cpus as f64 / 20.0))
+                .into(),
+        ),
         pools: vec![pool],
         workloads: vec![workload],
         schedulers: 1,
-        longest_boot: 2,
+        boot: (1, 2),
         script: vec![(60, if case.drifts { Happening::EditPool(0, 1) } else { Happening::LoosenPool(0) })],
         calm: 600,
         ..Scenario::default()

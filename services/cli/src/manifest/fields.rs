@@ -14,7 +14,7 @@ const ANNOTATIONS: [&str; 9] = [
     "karpenter.sh/",
     "tenon.dev/",
     tenon_model::keys::SAFE_TO_EVICT,
-    "controller.kubernetes.io/pod-deletion-cost",
+    tenon_model::keys::DELETION_COST,
     "kubernetes.io/config.mirror",
     "storageclass.beta.kubernetes.io/is-default-class",
     "storageclass.kubernetes.io/is-default-class",

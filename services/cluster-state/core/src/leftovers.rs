@@ -1,6 +1,8 @@
 //! The marks that would do harm if no leader came to lift them.
 
-use tenon_model::{Node, Object, Taint, keys};
+use std::sync::Arc;
+
+use tenon_model::{Node, Object, Pod, Taint, keys};
 
 use crate::actions::NodeEdit;
 use crate::effect::{Call, Guard, Patch};
@@ -17,7 +19,8 @@ pub enum NextLeader {
     Nobody,
 }
 
-/// The writes that lift the taints and cordons of steering and of moves, and give released pods back.
+/// The writes that lift the taints and cordons of steering and of moves, and give released pods back. With no
+/// replica to follow, they also remove moves' records and Tenon's deletion costs.
 pub fn leftovers(state: &State, next: NextLeader) -> Vec<Call> {
     let cluster = &state.cluster;
     let is_kept = |node: &Node| {
@@ -28,7 +31,7 @@ pub fn leftovers(state: &State, next: NextLeader) -> Vec<Call> {
         if next != NextLeader::Karpenter && is_kept(node) {
             edit.untaint(&Taint::disrupted());
         }
-        edit.release().untaint(&Taint::saved_for_move()).call()
+        edit.release().untaint(&Taint::saved_for_move()).untaint(&Taint::emptying()).call()
     });
     let mut calls: Vec<_> = nodes.collect();
     for pod in cluster.pods.values().filter(|pod| pod.is_active() && pod.shape.released.is_some()) {
@@ -37,6 +40,13 @@ pub fn leftovers(state: &State, next: NextLeader) -> Vec<Call> {
         calls.extend(surge::giving_back(state, pod).or(Some(delete).filter(|_| next != NextLeader::Unknown)));
     }
     if next != NextLeader::Unknown {
+        let steered = cluster.pods.values().filter(|pod| pod.is_active() && pod.scale_in_cost.is_some());
+        let reset = |pod: &Arc<Pod>| Call::Patch {
+            object: Object::Pod(pod.clone()),
+            guard: Guard::Same,
+            patch: Patch::ScaleInCost(None),
+        };
+        calls.extend(steered.map(reset));
         let moving = cluster.claims.values().filter(|it| it.deleted.is_none());
         calls.extend(moving.filter(|it| it.annotations.contains_key(keys::DISRUPTION)).map(|claim| Call::Patch {
             object: Object::NodeClaim(claim.clone()),

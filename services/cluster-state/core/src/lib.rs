@@ -13,6 +13,7 @@
 mod actions;
 mod admission;
 pub mod conditions;
+mod demand;
 mod dispatch;
 mod draft;
 pub mod drift;
@@ -26,6 +27,7 @@ mod nodeclaim;
 mod nodepool;
 pub mod provider;
 mod rejections;
+mod scale_in;
 mod settings;
 mod state;
 mod steering;

@@ -143,8 +143,6 @@ impl Cluster {
 }
 
 impl NodePool {
-    pub const REBOUND_MEMORY: Duration = Duration::from_secs(900);
-
     /// How many of `nodes` its budgets let be disrupted at once.
     pub fn budget(&self, reason: Reason, nodes: usize, now: Timestamp) -> usize {
         let (Ok(zone), None) = (self.time_zone(), &self.invalid_disruption) else { return 0 };
@@ -160,19 +158,10 @@ impl NodePool {
 
     /// When each disruption of the last hour began. Recorded only while the pool has an hourly cap.
     pub fn recent_disruptions(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
-        self.recent(keys::RECENT_DISRUPTIONS, HOUR, now)
-    }
-
-    /// When, within [`Self::REBOUND_MEMORY`], it had to buy nodes for new pods soon after a consolidation.
-    pub fn recent_rebounds(&self, now: Timestamp) -> impl Iterator<Item = Timestamp> {
-        self.recent(keys::RECENT_REBOUNDS, Self::REBOUND_MEMORY, now)
-    }
-
-    fn recent(&self, key: &str, period: Duration, now: Timestamp) -> impl Iterator<Item = Timestamp> + use<'_> {
-        let times = self.settings.get(key).into_iter().flat_map(|times| times.split(','));
+        let times = self.settings.get(keys::RECENT_DISRUPTIONS).into_iter().flat_map(|times| times.split(','));
         times
             .filter_map(|time| Timestamp::from_second(time.parse().ok()?).ok())
-            .filter(move |time| now < duration::after(*time, period))
+            .filter(move |time| now < duration::after(*time, HOUR))
     }
 
     /// When a budget may next open or close, or the hourly cap ease.
@@ -188,7 +177,12 @@ impl NodePool {
         let schedule = self.budgets.iter().enumerate().find_map(|(index, budget)| {
             Some(format!("spec.disruption.budgets[{index}].schedule: {}", budget.window.as_ref()?.state(&now).err()?))
         });
-        self.invalid_disruption.clone().or(self.time_zone().err()).or(self.hourly_cap().err()).or(schedule)
+        self.invalid_disruption
+            .clone()
+            .or(self.time_zone().err())
+            .or(self.hourly_cap().err())
+            .or(self.eviction_cost().err())
+            .or(schedule)
     }
 
     /// Why the pool's settings allow no move of one of its nodes for a reason.

@@ -53,6 +53,21 @@ impl Buffer {
 }
 
 impl Headroom {
+    /// The key of the room that Tenon itself keeps in a pool whose demand swings. No buffer can have it.
+    pub fn key_of_spare(pool: &str) -> Key {
+        format!("/{pool}").into()
+    }
+
+    /// Whether a slot is of spare room.
+    pub fn is_spare(slot: &str) -> bool {
+        slot.starts_with('/')
+    }
+
+    /// Its pool, if it is spare room.
+    pub fn spare_in(&self) -> Option<&str> {
+        self.buffer.strip_prefix('/')
+    }
+
     /// `namespace/name#index`, which no pod can be called.
     pub fn slot(&self, index: usize) -> Key {
         format!("{}#{index}", self.buffer).into()

@@ -88,6 +88,7 @@ codes! {
     BoughtBack,
     PodsArriving,
     HoldsBuffer,
+    HoldsSpareRoom,
     NodeBudgetSpent,
     HourlyCapReached,
     SpotToSpotRestricted,

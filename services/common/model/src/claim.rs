@@ -53,6 +53,12 @@ impl NodeClaim {
         self.deleted.is_some() || self.status.conditions.is_true(DISRUPTION_REASON)
     }
 
+    /// Being vacated only to save money, so that it can still be kept.
+    pub fn is_being_consolidated(&self) -> bool {
+        let reason = self.status.conditions.get(DISRUPTION_REASON).map(|it| it.reason.as_str());
+        self.deleted.is_none() && reason == Some("Underutilized")
+    }
+
     /// The pods that it was bought for, as `namespace/name`.
     pub fn planned_pods(&self) -> impl Iterator<Item = &str> {
         self.annotations.get(keys::PLANNED_PODS).into_iter().flat_map(|pods| pods.split_terminator(','))
@@ -114,8 +120,8 @@ impl NodeClaim {
 
     /// Whether a taint on its node comes from neither the pool, Kubernetes nor Tenon.
     pub fn is_undeclared_taint(&self, taint: &Taint) -> bool {
-        let known = [keys::DISRUPTED_TAINT, keys::UNSCHEDULABLE_TAINT, keys::STEERING_HOLD, keys::SAVED_TAINT];
-        !known.contains(&taint.key.as_str())
+        ![keys::DISRUPTED_TAINT, keys::UNSCHEDULABLE_TAINT].contains(&taint.key.as_str())
+            && !taint.is_for_steering()
             && !self.is_startup_taint(taint)
             && !self.spec.taints.iter().any(|own| own.same_slot(taint))
     }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::{
     Attachment, Backoff, Brake, Buffer, Controller, DaemonSet, Headroom, Key, NamedAttachLimits, Namespace, Node,
     NodeClaim, NodeClass, NodeOverlay, NodePool, ObservedRoom, ObservedTaints, Pdb, Pod, Resources, SchedulerRejection,
-    Shapes, StorageClass, UnavailableOffering, Volume, VolumeClaim,
+    Shapes, StorageClass, Turnover, UnavailableOffering, Volume, VolumeClaim,
 };
 
 /// Objects of one kind by key, in a fixed order so that equal clusters give equal plans.
@@ -106,6 +106,8 @@ tables! {
     observed_room: ObservedRoom(ObservedRoom) by |room| room.key(),
     /// By pool.
     observed_taints: ObservedTaints(ObservedTaints) by |it| it.pool.clone(),
+    /// By pool.
+    turnover: Turnover(Turnover) by |it| it.pool.clone(),
     /// By workload.
     brakes: Brake(Brake) by |brake| brake.workload.clone(),
     unavailable_offerings: UnavailableOffering(UnavailableOffering) by |unavailable| unavailable.key.clone(),

@@ -9,6 +9,7 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const REGION: &str = "topology.kubernetes.io/region";
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 
@@ -59,14 +60,20 @@ pub const RELEASED: &str = "tenon.dev/released";
 pub const DISRUPTIONS_PER_HOUR: &str = "tenon.dev/max-disruptions-per-hour";
 /// Beside [`DISRUPTIONS_PER_HOUR`], written by Tenon: when each of the last hour's began, in Unix seconds.
 pub const RECENT_DISRUPTIONS: &str = "tenon.dev/recent-disruptions";
-/// On a NodePool, written by Tenon: when it lately had to grow again soon after a consolidation, in Unix seconds.
-pub const RECENT_REBOUNDS: &str = "tenon.dev/recent-rebounds";
+/// On a NodePool: see [`NodePool::eviction_cost`](crate::NodePool::eviction_cost).
+pub const EVICTION_COST: &str = "tenon.dev/eviction-cost";
+/// On a NodePool: `false` to leave the order of scale-in to its ReplicaSets.
+pub const STEER_SCALE_IN: &str = "tenon.dev/steer-scale-in";
+/// On a pod: the [`DELETION_COST`] that Tenon gave it. Any other is a user's.
+pub const SCALE_IN_COST: &str = "tenon.dev/deletion-cost";
 /// On a static NodePool: `true` to delete a node before replacing it, if `limits.nodes` leaves no room for both.
 pub const DELETE_FIRST: &str = "tenon.dev/delete-first";
 /// On a NodePool: the IANA time zone of its budgets' schedules.
 pub const TIME_ZONE: &str = "tenon.dev/budget-time-zone";
 /// A `PreferNoSchedule` taint that saves a node's room for the evicted pods that are planned for it.
 pub const SAVED_TAINT: &str = "tenon.dev/saved-for-move";
+/// A `PreferNoSchedule` taint on a node that scale-in is emptying, while the others have room for its pods.
+pub const EMPTYING_TAINT: &str = "tenon.dev/emptying";
 /// A `NoSchedule` taint that keeps pods off a new node until they have been steered to it. As an annotation: a cordon
 /// stands in for that taint, and is Tenon's own.
 pub const STEERING_HOLD: &str = "tenon.dev/steering-hold";

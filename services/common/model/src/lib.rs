@@ -32,6 +32,7 @@ mod scope;
 mod storage;
 mod taint;
 pub mod timeouts;
+mod turnover;
 
 pub use brake::*;
 pub use budget::*;
@@ -57,6 +58,7 @@ pub use rules::*;
 pub use scope::*;
 pub use storage::*;
 pub use taint::*;
+pub use turnover::*;
 
 /// Labels or annotations.
 pub type Labels = std::collections::BTreeMap<String, String>;

@@ -30,6 +30,8 @@ pub struct Pod {
     pub volume_claims: Vec<Key>,
     /// Those of them that end with it. Its successor gets its own.
     pub ephemeral_claims: Vec<Key>,
+    /// Its `pod-deletion-cost`, if Tenon set it. A user's is in the shape.
+    pub scale_in_cost: Option<i32>,
     pub shape: Arc<PodShape>,
 }
 
@@ -61,7 +63,9 @@ pub struct PodShape {
     /// It has dynamic resource (DRA) claims.
     pub resource_claims: bool,
     pub do_not_disrupt: DoNotDisrupt,
+    /// A user's `pod-deletion-cost`, and whether it has one.
     pub deletion_cost: i32,
+    pub has_deletion_cost: bool,
     pub termination_grace_period: Duration,
     /// Its `restartPolicy` is not `Always`.
     pub runs_once: bool,

@@ -58,6 +58,16 @@ impl Taint {
         Self::new(keys::SAVED_TAINT, Effect::PreferNoSchedule)
     }
 
+    /// Makes kube-scheduler prefer other nodes, so that this one empties as its pods turn over.
+    pub fn emptying() -> Self {
+        Self::new(keys::EMPTYING_TAINT, Effect::PreferNoSchedule)
+    }
+
+    /// Whether Tenon has set it to steer kube-scheduler, so that plans pass it over.
+    pub fn is_for_steering(&self) -> bool {
+        [keys::SAVED_TAINT, keys::EMPTYING_TAINT, keys::STEERING_HOLD].contains(&self.key.as_str())
+    }
+
     /// Keeps pods off a new node until they have been steered. It says nothing about what belongs on the node.
     pub fn steering_hold() -> Self {
         Self::new(keys::STEERING_HOLD, Effect::NoSchedule)

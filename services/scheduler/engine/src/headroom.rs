@@ -21,7 +21,8 @@ pub(crate) fn last_host<'a>(cluster: &'a Cluster, key: &str) -> Option<&'a Key> 
     cluster.headroom.get(buffer)?.hosts.get(index)
 }
 
-/// With a pending placeholder for each slot. With `settled`, those whose place is on a running node are bound to it.
+/// With a pending placeholder for each slot. With `settled`, those whose place is on a running node are bound to it,
+/// and [spare room](crate::spare) is left out.
 pub(crate) fn with_placeholders(cluster: &Cluster, settled: bool) -> Cow<'_, Cluster> {
     let running = |host: &Key| match cluster.claims.get(host) {
         Some(claim) if claim.is_leaving() || !claim.is_initialized() => None,
@@ -29,7 +30,7 @@ pub(crate) fn with_placeholders(cluster: &Cluster, settled: bool) -> Cow<'_, Clu
         None => cluster.nodes.get(host),
     };
     let mut scene = Cow::Borrowed(cluster);
-    for room in cluster.headroom.values() {
+    for room in cluster.headroom.values().filter(|room| !settled || room.spare_in().is_none()) {
         let shape = Arc::new(stand_in(room));
         for (index, host) in room.hosts.iter().enumerate() {
             let (key, node_name) = (room.slot(index), running(host).filter(|_| settled).map(|node| node.name.clone()));
@@ -102,13 +103,13 @@ pub(crate) fn findings(cluster: &Cluster, plan: &Plan) -> Vec<Finding> {
         });
         Finding { kind: Kind::Buffer, key: room.buffer.clone(), generation: room.generation, fault }
     };
-    cluster.headroom.values().map(finding).collect()
+    cluster.headroom.values().filter(|room| room.spare_in().is_none()).map(finding).collect()
 }
 
 /// Adds to the reason for keeping a node whose room it holds.
 pub(crate) fn credit(cluster: &Cluster, plan: &mut Plan) {
     let mut held = BTreeMap::<_, BTreeSet<_>>::new();
-    for room in cluster.headroom.values() {
+    for room in cluster.headroom.values().filter(|room| room.spare_in().is_none()) {
         for host in &room.hosts {
             held.entry(host).or_default().insert(&*room.buffer);
         }

@@ -13,6 +13,7 @@
 
 mod assign;
 mod bits;
+mod brief;
 mod disruption;
 mod explain;
 mod headroom;
@@ -26,6 +27,7 @@ mod regroup;
 mod replicas;
 mod scatter;
 mod snapshot;
+mod spare;
 mod state;
 pub mod testing;
 

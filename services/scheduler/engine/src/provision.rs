@@ -1,7 +1,7 @@
 //! Capacity for pods that have none.
 
 use rustc_hash::FxHashMap;
-use tenon_model::{Pdb, PdbIndex, Placement, Plan, Pod};
+use tenon_model::{Headroom, Pdb, PdbIndex, Placement, Plan, Pod};
 
 use crate::launch::Terms;
 use crate::regroup::regroup;
@@ -9,7 +9,7 @@ use crate::scatter::scatter;
 use crate::snapshot::amounts::fits;
 use crate::snapshot::{Host, Machine, Snapshot};
 use crate::state::{Node, State};
-use crate::{Input, assign, explain, headroom, launch, replicas};
+use crate::{Input, assign, brief, explain, headroom, launch, replicas, spare};
 
 /// Plans a node for every pending pod and for the pods of nodes that are leaving, then room for buffers, and what static
 /// pools need.
@@ -56,13 +56,21 @@ pub(crate) fn assign_waiting(state: &mut State, effort: fn(usize) -> u64) -> Vec
     }
     let (mut left, waiting): (Vec<_>, Vec<_>) =
         keep_promises(state).into_iter().partition(|pod| snapshot.pods[*pod].obstacle.is_some());
-    let (slots, waiting): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|pod| is_placeholder(snapshot, *pod));
-    left.extend(assign::assign(state, &waiting, effort(waiting.len())));
+    let (mut slots, mut waiting): (Vec<_>, Vec<_>) =
+        waiting.into_iter().partition(|pod| is_placeholder(snapshot, *pod));
+    let spare: Vec<_> = slots.extract_if(.., |slot| Headroom::is_spare(&snapshot.pods[*slot].pod.key)).collect();
+    // A consolidation that has lost its room is called off. It must not buy nodes that it never counted on.
+    let stays = |host: usize| snapshot.hosts[host].machine.claim.is_some_and(|claim| claim.is_being_consolidated());
+    waiting.retain(|pod| !snapshot.pods[*pod].host.is_some_and(stays));
+    let first = state.nodes.len();
+    left.extend(brief::assign(state, &waiting, effort));
+    let for_pods = state.nodes.len();
     // Last, since their room is there for pods to take.
     if !slots.is_empty() {
         let slots = keep_slots(state, slots);
         left.extend(assign::assign(state, &slots, effort(slots.len())));
     }
+    spare::top_up(state, first..for_pods, spare, effort);
     left
 }
 

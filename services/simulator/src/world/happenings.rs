@@ -6,7 +6,7 @@ use std::time::Duration;
 use rand::seq::IteratorRandom;
 use tenon_core::provider::{InstanceRef, Notice, NoticeKind, ProviderId};
 use tenon_model::timeouts::HANDOVER;
-use tenon_model::{DoNotDisrupt, Key, NodeClaim, NodeClass, NodePool, Object, Resources, duration};
+use tenon_model::{ClaimSpec, DoNotDisrupt, Key, NodeClaim, NodeClass, NodePool, Object, Resources, duration};
 
 use super::parts::{Event, World};
 use crate::cloud::Moment;
@@ -21,17 +21,20 @@ impl World<'_> {
         let (now, calm) = (self.api.now, seconds_after(START, self.scenario.calm));
         let claim = self.api.objects.claims.values().filter(|it| it.is_launched()).choose(&mut self.random).cloned();
         let node = claim.as_ref().and_then(|claim| self.api.objects.nodes.get(&*claim.status.provider_id)).cloned();
-        self.log(format!(
-            "{happening:?}, with {} at hand",
-            claim.as_ref().map_or("no machine", |it| &it.status.provider_id)
-        ));
-        use Happening::{Cordon, CrashPod, DeleteClaim, Interrupt, LoseMachine, Scale};
-        if matches!(happening, Scale(..) | DeleteClaim | Cordon(_) | CrashPod | Interrupt | LoseMachine) {
+        let machine = claim.as_ref().map_or("no machine", |it| &it.status.provider_id);
+        self.log(|| format!("{happening:?}, with {machine} at hand"));
+        use Happening::{Cordon, CrashPod, DeleteClaim, Interrupt, LoseMachine, RollOut, Scale};
+        if matches!(happening, Scale(..) | RollOut(_) | DeleteClaim | Cordon(_) | CrashPod | Interrupt | LoseMachine) {
             self.invariants.last_upset = now;
         }
         match (happening, claim) {
             (Scale(index, replicas), _) if self.workloads.all[index].kind != WorkloadKind::Bare => {
-                self.workloads.all[index].replicas = replicas
+                self.workloads.all[index].replicas = replicas;
+                self.api.unseen.workloads.insert(index);
+            }
+            (RollOut(index), _) => {
+                self.workloads.roll_out(index);
+                self.api.unseen.workloads.insert(index);
             }
             (Happening::EditPool(index, revision), _) => self.edit_pool(index, |pool| {
                 pool.labels =
@@ -64,7 +67,9 @@ impl World<'_> {
                 let (uid, moment) =
                     (self.api.new_uid(), &mut Moment { now, faults: &self.faults, random: &mut self.random });
                 // It may be sold out.
-                let _ = self.cloud.buy(&NodeClaim::default(), &uid, &[], moment);
+                let spec =
+                    ClaimSpec { node_class: self.scenario.pools[0].spec.node_class.clone(), ..ClaimSpec::default() };
+                let _ = self.cloud.buy(&NodeClaim { spec, ..NodeClaim::default() }, &uid, &[], moment);
             }
             (Happening::Crash(writes), _) => self.crash_in = Some(writes),
             (Happening::Pause(seconds), _) => self.pause = Some(seconds),
@@ -115,7 +120,7 @@ impl World<'_> {
 
     /// From here every pod can run, and every node can go.
     pub fn calm(&mut self) {
-        self.log("the faults stop".into());
+        self.log(|| "the faults stop".into());
         (self.crash_in, self.pause, self.last_action, self.invariants.last_upset) =
             (None, None, self.api.now, self.api.now);
         for index in 0..self.scenario.pools.len() {
@@ -123,11 +128,13 @@ impl World<'_> {
         }
         for workload in &mut self.workloads.all {
             workload.replicas = if workload.kind == WorkloadKind::Bare { 0 } else { workload.replicas };
-            workload.min_available.take_if(|wanted| *wanted >= workload.replicas);
-            workload.do_not_disrupt = false;
+            let is_spent = workload.min_available() >= Some(workload.replicas);
+            workload.budget.take_if(|_| is_spent);
+            workload.shape.do_not_disrupt = DoNotDisrupt::No;
             // The successor of a lone pod that tolerates every taint may come to the same node each time.
-            workload.tolerates_all &= workload.replicas > 1;
+            workload.shape.tolerations.retain(|_| workload.replicas > 1);
         }
+        self.look_at_everything();
         for pod in self.api.objects.pods.clone().values() {
             self.api.edit_pod(pod, |it| Arc::make_mut(&mut it.shape).do_not_disrupt = DoNotDisrupt::No);
         }

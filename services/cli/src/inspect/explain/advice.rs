@@ -40,6 +40,7 @@ pub(super) fn remedy(code: Code) -> Option<&'static str> {
         Conflict => "Give the two overlays different weights, or requirements that do not overlap.",
         PodTemplateNotFound | ScalableRefNotFound => "Create what the buffer names, or correct the name.",
         HoldsBuffer => "Shrink the CapacityBuffer, if you want less room kept free.",
+        HoldsSpareRoom => "Lower tenon.dev/eviction-cost on the pool, if its pods may wait for nodes more often.",
         TaintNotTolerated => "Add a toleration to the pod, or add a pool without that taint.",
         SelectorNotMet => "Change the pod's selector, or let a pool's labels or requirements meet it.",
         OfferingsUnavailable => {

@@ -48,8 +48,10 @@ impl<'a> Demand<'a> {
                 |(buffer, index)| cluster.headroom.get::<str>(buffer).is_some_and(|room| index < room.hosts.len());
             !self.overtaken && Headroom::parse_slot(slot).is_some_and(exists)
         };
-        let waiting = launch.pods.iter().filter(waits).count() + launch.slots.iter().filter(is_kept).count();
-        let planned = launch.pods.len() + launch.slots.len();
+        // Spare room is bought only beside pods, and counts only on a node that has nothing else.
+        let slots = launch.slots.iter().filter(|slot| launch.pods.is_empty() || !Headroom::is_spare(slot));
+        let waiting = launch.pods.iter().filter(waits).count() + slots.clone().filter(is_kept).count();
+        let planned = launch.pods.len() + slots.count();
         match cluster.pools.get(&launch.pool).filter(|pool| pool.replicas.is_some()) {
             Some(pool) if ledger.lacking(pool) == 0 => Err(cause!(NoLongerNeeded, "the pool has its replicas")),
             None if waiting == 0 || waiting * 2 < planned => {

@@ -1,10 +1,10 @@
 //! Commits plans, each by itself: no plan waits for the writes of another.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rand::Rng;
-use tenon_model::{Cause, Key, NodeClaim, Plan, Reason, Scope, cause, keys};
+use tenon_model::{Cause, Key, NodeClaim, Plan, Scope, cause, keys};
 
 use super::checks::{self, Demand, Tally};
 use super::ledger::Ledger;
@@ -13,7 +13,7 @@ use crate::actions::delete_claim;
 use crate::conditions::whole_seconds;
 use crate::draft::Draft;
 use crate::effect::{Call, Report, Severity, WorkKind};
-use crate::memory::evictions::{Evictions, record_rebound};
+use crate::memory::evictions::Evictions;
 use crate::memory::findings::Findings;
 use crate::memory::health::Health;
 use crate::memory::purchases::Purchases;
@@ -68,8 +68,6 @@ struct Commit {
 struct Admitted {
     drafts: Vec<Draft>,
     surplus: Vec<Arc<NodeClaim>>,
-    /// The pools that grow again soon after a consolidation.
-    rebounding: BTreeSet<Key>,
     created: Vec<Key>,
     dropped: Vec<Cause>,
 }
@@ -182,8 +180,6 @@ impl Commit {
                 cx.normal(claim, "ScaledDown", "Its pool has more nodes than replicas")
             })
         })?;
-        // A rebound that cannot be recorded only makes the next consolidation come sooner.
-        cx.each(&admitted.rebounding, record_rebound)?;
         let errors =
             created.iter().filter_map(|it| it.as_ref().err()).chain(deleted.iter().filter_map(|it| it.as_ref().err()));
         admitted.dropped.extend(errors.map(|error| error.to_cause()));
@@ -208,7 +204,6 @@ impl Commit {
                         if parts.evictions.is_undone_by(state, launch) { "true" } else { "" },
                     );
                     draft.annotate(keys::TRACEPARENT, &self.traceparent);
-                    admitted.rebounding.extend(parts.evictions.is_rebound(state, launch).then(|| launch.pool.clone()));
                     admitted.drafts.push(draft);
                     price += launch.expected.price;
                 }
@@ -253,8 +248,6 @@ impl Commit {
                 traceparent: self.move_traceparents.get(index).cloned().unwrap_or_default(),
             };
             drafts.iter_mut().for_each(|draft| draft.annotate(keys::TRACEPARENT, &record.traceparent));
-            let pools = claims.iter().filter_map(|claim| claim.pool()).filter(|_| plan.reason == Reason::Underutilized);
-            pools.for_each(|pool| parts.evictions.note_consolidation(pool, now));
             admitted.created.extend(record.replacements.iter().cloned());
             parts.moves.begin(cx, Start { record, plan: plan.clone(), claims, drafts, since: now, is_checked: false });
         }

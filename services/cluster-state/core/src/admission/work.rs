@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tenon_model::duration::{after, between};
 use tenon_model::timeouts::{PROVISION_RETRY, WORK_LEASE};
-use tenon_model::{Key, Plan, Scope};
+use tenon_model::{Code, Key, Plan, Scope};
 
 use crate::effect::WorkKind;
 use crate::settings::Settings;
@@ -24,6 +24,8 @@ const DISRUPT_COST_FACTOR: u32 = 5;
 /// last search took, within these bounds, and sooner if that left a node which should go.
 const DISRUPT_BRISK: Duration = Duration::from_secs(30);
 const DISRUPT_IDLE: Duration = Duration::from_secs(600);
+/// Where pods turn over, the share of them that calls for another search.
+const CHURN: f64 = 0.015;
 const IDLE_COST_FACTOR: u32 = 400;
 const HELD_COST_FACTOR: u32 = 20;
 
@@ -61,6 +63,11 @@ pub struct Work {
     landing_until: Timestamp,
     /// The earliest start of the next search for disruptions.
     disrupt_from: Timestamp,
+    /// How many pods have come or gone since that search, and whether it left nodes that should go.
+    churn: usize,
+    is_waiting: bool,
+    /// Pods come and go often enough to bring searches by themselves.
+    turns_over: bool,
     /// When a round was last asked for that is to go out even with no pod pending, unless one has been committed since.
     review: Option<Timestamp>,
     /// Since when a NodeClaim may have been created unseen.
@@ -120,6 +127,15 @@ impl Work {
     /// Anything may make a disruption possible.
     pub fn note_change(&mut self, now: Timestamp) {
         self.disrupt.due_by(after(now, SOON));
+    }
+
+    /// Pods have come or gone. Where many do, a few change little, unless the last plan had something to wait for.
+    pub fn note_churn(&mut self, pods: usize, state: &State) {
+        self.churn += pods;
+        self.turns_over = !state.cluster.turnover.is_empty();
+        if self.is_waiting || !self.turns_over || self.churn as f64 + 1.0 > CHURN * state.cluster.pods.len() as f64 {
+            self.note_change(state.now);
+        }
     }
 
     /// Brings the timers forward, after the clock was set back.
@@ -218,8 +234,10 @@ impl Work {
             PROVISION_RETRY
         } else {
             self.disrupt_from = after(now, DISRUPT_PAUSE.max(took * DISRUPT_COST_FACTOR).min(WORK_LEASE));
-            let is_held = plan.kept.iter().any(|kept| kept.wanted.is_some());
-            (took * if is_held { HELD_COST_FACTOR } else { IDLE_COST_FACTOR }).clamp(DISRUPT_BRISK, DISRUPT_IDLE)
+            let is_held = plan.kept.iter().any(|kept| kept.wanted.is_some() && kept.cause.code != Code::HoldsSpareRoom);
+            (self.is_waiting, self.churn) = (is_held, 0);
+            let least = if self.turns_over && !is_held { DISRUPT_IDLE } else { DISRUPT_BRISK };
+            (took * if is_held { HELD_COST_FACTOR } else { IDLE_COST_FACTOR }).clamp(least, DISRUPT_IDLE)
         };
         let wait =
             if again { SOON } else { plan.recheck.map_or(routine, |time| between(now, time).clamp(SOON, routine)) };
@@ -233,7 +251,10 @@ fn needs_room(state: &State) -> bool {
     let cluster = &state.cluster;
     let mut standings = cluster.pools.values().filter_map(|pool| cluster.standing(pool));
     state.pending_shapes().len() > 0
-        || cluster.claims.values().any(|claim| claim.is_leaving())
-        || cluster.headroom.values().any(|room| !room.hosts.is_empty())
+        || cluster
+            .claims
+            .values()
+            .any(|claim| claim.is_leaving() && !claim.is_being_consolidated() && state.evacuees(claim).next().is_some())
+        || cluster.headroom.values().any(|room| !room.hosts.is_empty() && room.spare_in().is_none())
         || standings.any(|standing| standing.lacking + standing.surplus > 0)
 }

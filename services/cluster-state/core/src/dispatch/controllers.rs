@@ -4,6 +4,7 @@ use tenon_model::Key;
 
 use super::{handover, saved};
 use crate::admission::{Commits, Parts, SOON, Work};
+use crate::demand::Demand;
 use crate::drift::Drift;
 use crate::effect::{Call, Listing, Subject, Task};
 use crate::evacuation::{Evacuation, depart, pacing, surge};
@@ -19,6 +20,7 @@ use crate::nodeclaim::orphans::Orphans;
 use crate::nodeclaim::{lifecycle, register, terminate};
 use crate::nodepool::{buffer, class, overlay, pool};
 use crate::rejections::Rejections;
+use crate::scale_in::ScaleIn;
 use crate::state::State;
 use crate::steering::Steering;
 use crate::step::{Next, Result, Signal, Step, caught};
@@ -34,6 +36,8 @@ pub struct Controllers {
     pub commits: Commits,
     pub notices: Notices,
     pub rejections: Rejections,
+    pub demand: Demand,
+    pub scale_in: ScaleIn,
     batches: Batches,
     orphans: Orphans,
     steering: Steering,
@@ -52,7 +56,9 @@ impl Controllers {
     pub fn step(&mut self, cx: &mut Step, task: &Task) -> Result<Next> {
         match task {
             Task::Start => self.start(cx),
-            Task::SaveMemory => saved::save(cx, &mut self.saved, &self.health, &self.purchases, &self.rejections),
+            Task::SaveMemory => {
+                saved::save(cx, &mut self.saved, &self.health, &self.purchases, &self.rejections, &self.demand)
+            }
             Task::Commit(lease) => {
                 let Self { work, moves, health, purchases, evictions, unwritten, findings, rejections, .. } = self;
                 self.commits.step(
@@ -65,6 +71,8 @@ impl Controllers {
             Task::Purchases => Ok(self.purchases.step(cx, &self.unwritten)),
             Task::Rejections => self.rejections.step(cx),
 
+            Task::Demand => Ok(self.demand.step(cx)),
+            Task::ScaleIn => self.scale_in.step(cx, &mut self.evacuation),
             Task::NodeClaim(name) => lifecycle::step(cx, name, &mut self.batches, &self.drift, &self.evacuation),
             Task::Gather(spec) => Ok(self.batches.gather(cx, spec)),
             Task::Batch(first) => self.batches.step(cx, first),
@@ -117,11 +125,15 @@ impl Controllers {
         // Our watches may lag behind the last writes of the leader before.
         cx.all([Listing::Claims, Listing::Nodes], |cx, listing| cx.call(Call::List(listing)))?;
         match caught(cx.ask::<Option<String>>(Call::LoadMemory))? {
-            Ok(text) => self.saved = saved::load(cx, text, &mut self.health, &mut self.purchases, &mut self.rejections),
+            Ok(text) => {
+                self.saved =
+                    saved::load(cx, text, &mut self.health, &mut self.purchases, &mut self.rejections, &mut self.demand)
+            }
             Err(error) if !error.is_refusal() && cx.attempt.failures < LOAD_ATTEMPTS => return Err(error.into()),
             Err(error) => tracing::warn!(%error, "cannot read what the last leader had learnt"),
         }
         self.is_started = true;
+        self.demand.start(cx.state);
         self.work.start(cx.now);
         Ok(Next::WhenWoken)
     }

@@ -1,5 +1,6 @@
 //! Which task steps when, and with which memory.
 
+mod churn;
 mod controllers;
 mod handover;
 mod queue;

@@ -70,6 +70,12 @@ impl Core {
     /// Must be told of every change of the state, those that it made itself included.
     pub fn observe(&mut self, state: &State, change: &Change) {
         self.controllers.rejections.observe(change, state.now);
+        if self.is_leading() {
+            self.controllers.demand.observe(state, change);
+            if self.controllers.scale_in.observe(change) {
+                self.queue.wake(Task::ScaleIn, state.now);
+            }
+        }
         self.triggers(state).into_iter().for_each(|mut triggers| triggers.route(change));
     }
 

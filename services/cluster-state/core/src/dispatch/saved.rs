@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tenon_model::{Backoff, Cluster, Key, Object, ObservedRoom, ObservedTaints, UnavailableOffering};
 
+use crate::demand::{Demand, Lifetimes};
 use crate::effect::Call;
 use crate::memory::health::{Health, PoolHealth};
 use crate::memory::purchases::{BrakeCase, Purchases};
@@ -33,6 +34,7 @@ struct Saved {
     brakes: BTreeMap<Key, BrakeCase>,
     /// By pool.
     doubtful_pools: BTreeMap<Key, PoolHealth>,
+    lifetimes: BTreeMap<Key, Lifetimes>,
 }
 
 fn bounded<T: Serialize, C: FromIterator<T>>(items: impl Iterator<Item = T>) -> C {
@@ -58,6 +60,7 @@ pub fn save(
     health: &Health,
     purchases: &Purchases,
     rejections: &Rejections,
+    demand: &Demand,
 ) -> Result<Next> {
     let (cluster, now) = (&cx.state.cluster, cx.now);
     let saved = Saved {
@@ -68,6 +71,7 @@ pub fn save(
         rejections: bounded(rejections.cases.values().cloned()),
         brakes: bounded(purchases.cases.clone().into_iter()),
         doubtful_pools: bounded(health.0.clone().into_iter().filter(|(_, pool)| pool.is_doubtful())),
+        lifetimes: bounded(demand.stored.clone().into_iter()),
     };
     let [text, nothing] = [&saved, &Saved::default()].map(|it| serde_json::to_string(it).unwrap_or_default());
     cx.rest = PAUSE;
@@ -89,6 +93,7 @@ pub fn load(
     health: &mut Health,
     purchases: &mut Purchases,
     rejections: &mut Rejections,
+    demand: &mut Demand,
 ) -> Stored {
     let saved: Saved = serde_json::from_str(text.as_deref().unwrap_or("{}")).unwrap_or_else(|error| {
         tracing::warn!(%error, "what the last leader had learnt is damaged, and is learnt again");
@@ -97,6 +102,7 @@ pub fn load(
     saved.objects(cx.now).into_iter().for_each(|object| cx.remember(object));
     rejections.cases = saved.rejections.into_iter().map(|case| (case.rejection.workload.clone(), case)).collect();
     (purchases.cases, health.0) = (saved.brakes, saved.doubtful_pools);
+    (demand.lifetimes, demand.stored) = (saved.lifetimes.clone(), saved.lifetimes);
     Stored { text, writing: None }
 }
 

@@ -1,8 +1,9 @@
 //! Which change wakes what. Changes only make things faster: whatever is unfinished also has a timer.
 
 use tenon_model::conditions::READY;
-use tenon_model::{Key, Kind, Node, NodeClaim, NodePool, Object, Pod};
+use tenon_model::{Effect, Key, Kind, Node, NodeClaim, NodePool, Object, Pod};
 
+use super::churn;
 use super::queue::Queue;
 use crate::admission::Work;
 use crate::effect::Task;
@@ -29,7 +30,7 @@ impl Triggers<'_> {
         cluster.nodes.values().for_each(|node| self.wake_node(node));
         cluster.pods.values().for_each(|pod| self.wake_pod(pod));
         state.providers.keys().for_each(|provider| self.wake(Task::Orphans(*provider)));
-        [Task::Evacuation, Task::Purchases, Task::Rejections, Task::BootingNodes]
+        [Task::Evacuation, Task::Purchases, Task::Rejections, Task::BootingNodes, Task::Demand, Task::ScaleIn]
             .into_iter()
             .for_each(|task| self.wake(task));
         self.review();
@@ -43,7 +44,10 @@ impl Triggers<'_> {
 
     pub fn route(&mut self, change: &Change) {
         let (state, key) = (self.state, change.key.clone());
-        self.work.note_change(state.now);
+        match churn::pods_moved(state, change) {
+            Some(pods) => self.work.note_churn(pods, state),
+            None => self.work.note_change(state.now),
+        }
         match (&change.old, &change.new) {
             (Some(Object::Pod(old)), Some(Object::Pod(new))) => self.pod_changed(Some(old), new, change.pending_alike),
             (None, Some(Object::Pod(pod))) => self.pod_changed(None, pod, change.pending_alike),
@@ -177,7 +181,7 @@ impl Triggers<'_> {
             self.wake(Task::Steering);
             self.wake(Task::Hold(node.name.clone()));
         }
-        if node.has_taint(&tenon_model::Taint::saved_for_move()) {
+        if node.taints.iter().any(|taint| taint.is_for_steering() && taint.effect == Effect::PreferNoSchedule) {
             self.wake(Task::Evacuation);
         }
         match self.state.claim_with(&node.provider_id) {

@@ -1,8 +1,7 @@
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde_json::{Map, Value};
-use tenon_model::{ClaimStatus, Conditions, Controller, Key, Labels, PoolStatus, Released, Taint};
+use tenon_model::{ClaimStatus, Conditions, Key, Labels, PoolStatus, Released, Taint};
 
 /// Labels or annotations to set, or with `None` to remove.
 pub type Changes = BTreeMap<String, Option<String>>;
@@ -26,15 +25,17 @@ pub enum Patch {
     },
     /// Sets a pod's `nominatedNodeName`.
     Nominate(Key),
-    /// Takes a pod from its ReplicaSet, by removing its `pod-template-hash`, and ties it to the Deployment.
+    /// Sets a pod's `pod-deletion-cost` and marks it as Tenon's, or with `None` removes both.
+    ScaleInCost(Option<i32>),
+    /// Takes a pod out of its ReplicaSet's control, by removing its `pod-template-hash`. The set still owns it, and
+    /// `owner` is its UID.
     Release {
         released: Released,
-        deployment: Arc<Controller>,
+        owner: Key,
     },
-    /// Undoes that. `deployment` is a UID.
+    /// Undoes that.
     GiveBack {
         template_hash: String,
-        deployment: Option<Key>,
     },
 }
 

@@ -14,6 +14,8 @@ pub enum Task {
     Recount,
     Purchases,
     Rejections,
+    Demand,
+    ScaleIn,
 
     NodeClaim(Key),
     /// Groups the claims of one spec.

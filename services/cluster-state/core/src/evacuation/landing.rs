@@ -102,7 +102,16 @@ impl<'s> Landing<'s> {
         let nodes = self.scene.state.cluster.nodes.values();
         let is_saved = |node: &&Arc<Node>| node.taints.iter().any(|taint| taint.key == keys::SAVED_TAINT);
         let mut in_order = nodes.clone().filter(|node| !is_saved(node)).chain(nodes.filter(is_saved));
-        in_order.find(|node| self.objection(node).is_none())
+        in_order.find(|node| self.has_unplanned_room(node) && self.objection(node).is_none())
+    }
+
+    /// To take another pod's place would only strand that one.
+    fn has_unplanned_room(&self, node: &Node) -> bool {
+        let (scene, mut free) = (self.scene, self.scene.state.free_room(node));
+        let planned =
+            scene.planned.iter().filter(|(at, pod)| *at == node.name && !scene.is_taken(pod) && !self.includes(pod));
+        planned.for_each(|(_, pod)| free.subtract(&pod.shape.requests));
+        self.need.fits_in(&free)
     }
 
     /// What keeps them off a node, to follow its name in a sentence.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tenon_model::timeouts::SUCCESSOR_BINDING;
-use tenon_model::{Controller, Key, Pod, PodShape, Workload, duration};
+use tenon_model::{Controller, Key, Pod, PodShape, Workload, duration, keys};
 
 use super::departure::{Action, Departure, Hindrance, Setback};
 use super::scene::Scene;
@@ -47,6 +47,8 @@ pub struct Evacuation {
     /// The Nodes that kube-scheduler should not prefer, and since when each Node's taint has been at odds with that.
     pub saved: BTreeSet<Key>,
     pub unwritten_taints: BTreeMap<Key, Timestamp>,
+    /// The Nodes that scale-in is emptying. Their taint too is lifted while they are a destination.
+    pub emptying: BTreeSet<Key>,
 }
 
 pub struct Underway {
@@ -114,6 +116,12 @@ impl Evacuation {
     pub fn halt(&mut self, cx: &mut Step, id: &Key) {
         self.moves.remove(id);
         cx.wake(Task::Evacuation);
+    }
+
+    /// The soft taints, each with whether a Node should have it.
+    pub(super) fn taints(&self, node: &Key) -> [(&'static str, bool); 2] {
+        let is_emptying = self.emptying.contains(node) && self.open.as_ref() != Some(node);
+        [(keys::SAVED_TAINT, self.saved.contains(node)), (keys::EMPTYING_TAINT, is_emptying)]
     }
 
     pub fn hindrance(&self, pod: &Pod) -> Option<&Hindrance> {

@@ -14,6 +14,10 @@ pub struct Scene<'a> {
     pub now: Timestamp,
     /// Successors that have no node yet, each with the one that has room for it.
     pub expected: Vec<(Key, Arc<PodShape>)>,
+    /// The pods that have yet to go, each with the node that it is planned for.
+    pub planned: Vec<(Key, &'a Arc<Pod>)>,
+    /// The shapes of the pods that are taken.
+    moving: Vec<Arc<PodShape>>,
     /// By the pod's UID.
     taken: FxHashMap<Key, Action>,
     /// By PodDisruptionBudget.
@@ -24,12 +28,13 @@ pub struct Scene<'a> {
 impl<'a> Scene<'a> {
     pub fn new(state: &'a State) -> Self {
         let (taken, evictions, counted) = Default::default();
-        Self { state, now: state.now, expected: vec![], taken, evictions, counted }
+        Self { state, now: state.now, expected: vec![], planned: vec![], moving: vec![], taken, evictions, counted }
     }
 
     pub fn take(&mut self, departure: &Departure) {
         for pod in &departure.pods {
             self.taken.insert(pod.uid.clone(), departure.action);
+            self.moving.push(pod.shape.clone());
             self.expected.extend(departure.node.clone().map(|node| (node, pod.shape.clone())));
             self.counted.retain(|workload, _| Some(*workload) != Workload::of(&pod.shape));
             if departure.action == Action::Evict && pod.ready {
@@ -41,6 +46,10 @@ impl<'a> Scene<'a> {
 
     pub fn is_taken(&self, pod: &Pod) -> bool {
         self.taken.contains_key(&pod.uid)
+    }
+
+    pub fn is_moving(&self, workload: Workload) -> bool {
+        self.moving.iter().any(|shape| Workload::of(shape) == Some(workload))
     }
 
     /// Whether a pod runs on.

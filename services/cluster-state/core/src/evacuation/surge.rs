@@ -1,8 +1,8 @@
 //! Successor first: a Deployment's pod keeps serving until its successor is Ready.
 //!
 //! Without its `pod-template-hash` label a pod is let go by its ReplicaSet, which starts another, while Services still
-//! select it. The same write marks it with a deadline, so that any leader can finish or undo the job, and ties it to
-//! its Deployment, so that it is collected with that even if no leader is left.
+//! select it. The same write marks it with a deadline, so that any leader can finish or undo the job. The set
+//! stays its owner, so that it is collected with that even if no leader is left.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,13 +24,11 @@ const POLL: Duration = Duration::from_secs(1);
 pub(super) fn release(cx: &mut Step, pod: &Arc<Pod>, memory: &mut Evacuation) -> Result {
     let workload = Workload::of(&pod.shape).filter(|_| cx.state.cluster.pods.get(&pod.key) == Some(pod));
     let Some(replicas) = workload.map(|workload| cx.state.replicas(workload)) else { return Ok(()) };
-    let Some(deployment) = replicas.deployment.map(|it| Arc::new(it.clone())) else { return Ok(()) };
+    let Some(owner) = replicas.controller.map(|it| it.uid.clone()) else { return Ok(()) };
     let (since, replica_set) = (whole_seconds(cx.now), replicas.workload.name.to_owned());
     let until = duration::after(since, cx.settings.surge_timeout);
-    let patch = Patch::Release {
-        released: Released { replica_set, since, until, serving: Some(replicas.serving()) },
-        deployment,
-    };
+    let patch =
+        Patch::Release { released: Released { replica_set, since, until, serving: Some(replicas.serving()) }, owner };
     let call = Call::Patch { object: Object::Pod(pod.clone()), guard: Guard::Unchanged, patch };
     let message = "Its node is going away. It is evicted once its successor is Ready";
     match caught(cx.ask_then::<()>(call, |cx| cx.routine(pod, "SurgeStarted", message)))? {
@@ -122,6 +120,6 @@ pub fn step(cx: &mut Step, key: &Key, memory: &mut Evacuation) -> Result<Next> {
 pub fn giving_back(state: &State, pod: &Arc<Pod>) -> Option<Call> {
     let replicas = state.replicas(Workload::of(&pod.shape)?);
     let template_hash = replicas.controller?.template_hash.clone()?;
-    let patch = Patch::GiveBack { template_hash, deployment: replicas.deployment.map(|it| it.uid.clone()) };
+    let patch = Patch::GiveBack { template_hash };
     Some(Call::Patch { object: Object::Pod(pod.clone()), guard: Guard::Same, patch })
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenon_model::{Key, NodeClaim, Reason, Workload, duration};
+use rustc_hash::FxHashSet;
+use tenon_model::{Key, Node, NodeClaim, Reason, Workload, duration};
 
 use super::departure::Departure;
 use super::evacuee::Evacuee;
@@ -16,6 +17,8 @@ use crate::state::State;
 
 /// A move that has stood still for this long lets pods go to other nodes than it planned.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How many nodes that are no destination are tainted.
+const MOST_RIVALS: usize = 200;
 /// How often a split group is started over.
 const MOST_REGROUPINGS: u32 = 3;
 
@@ -49,7 +52,10 @@ pub fn next(state: &State, memory: &mut Evacuation, with_slow: bool) -> Turn {
     if waiting.is_empty() {
         turn.saved.clear();
     }
+    turn.saved.extend(rivals(state, all().map(|(it, _)| it)));
 
+    let unreleased = all().map(|(it, _)| it).filter(|it| it.pod.shape.released.is_none());
+    scene.planned = unreleased.filter_map(|it| Some((it.destination.clone()?, it.pod))).collect();
     // Their successors run, so they need no destination.
     let released = all().filter(|(it, _)| it.pod.shape.released.is_some());
     released.for_each(|it| _ = turn.offer(&mut scene, memory, it, false));
@@ -60,6 +66,9 @@ pub fn next(state: &State, memory: &mut Evacuation, with_slow: bool) -> Turn {
         None => turn.regroup(&scene, memory),
     }
 
+    if waiting.is_empty() && memory.successors.is_empty() && turn.departures.is_empty() {
+        memory.open = None;
+    }
     turn.saved.retain(|node| Some(node) != memory.open.as_ref());
     let under_way = turn.departures.iter().chain(memory.busy.values().map(|it| &it.departure));
     let avoided =
@@ -100,6 +109,28 @@ fn survey<'a>(state: &'a State, memory: &Evacuation, awaited: &mut BTreeSet<Key>
     queues
 }
 
+/// Our other Nodes that could draw a pod that spreads. In another zone than planned, it would bar its fellows' places.
+fn rivals<'a>(state: &State, evacuees: impl Iterator<Item = &'a Evacuee<'a>>) -> Vec<Key> {
+    let planned = evacuees.filter(|it| it.destination.is_some()).map(|it| &it.pod.shape);
+    let shapes: FxHashSet<_> = planned.filter(|shape| shape.wide_spread().is_some()).collect();
+    let staying = state
+        .cluster
+        .claims
+        .values()
+        .take_while(|_| !shapes.is_empty())
+        .filter(|it| it.is_initialized() && !it.is_leaving());
+    let draws = |node: &Arc<Node>| {
+        let free = state.free_room(node);
+        shapes.iter().any(|shape| shape.requests.fits_in(&free) && shape.accepts(node))
+    };
+    staying
+        .filter_map(|claim| state.node_of(claim))
+        .filter(draws)
+        .map(|node| node.name.clone())
+        .take(MOST_RIVALS)
+        .collect()
+}
+
 fn pool_of(claim: &NodeClaim) -> &str {
     claim.pool().unwrap_or_default()
 }
@@ -119,7 +150,13 @@ impl Turn {
         for entry @ (evacuee, of_move) in queue.values().flatten().filter(|(it, _)| it.destination.is_some()) {
             let progress = of_move.as_ref().and_then(|id| memory.moves.get(id));
             let is_stalled = progress.is_some_and(|time| duration::between(*time, scene.now) >= PATIENCE);
-            if is_stalled && evacuee.pod.shape.released.is_none() && self.offer(scene, memory, entry, true) {
+            // While a fellow is on its way, the planned place may only be barred for the moment.
+            let is_settled = scene.replicas(evacuee.pod).is_none_or(|it| it.released == 0);
+            if is_stalled
+                && is_settled
+                && evacuee.pod.shape.released.is_none()
+                && self.offer(scene, memory, entry, true)
+            {
                 memory.open = self.departures.last().and_then(|it| it.node.clone());
                 return true;
             }
@@ -138,6 +175,13 @@ impl Turn {
         let pod = evacuee.pod;
         let gives_way = !self.with_slow && memory.slow.contains_key(of_move);
         if gives_way || scene.is_taken(pod) || memory.refused.contains_key(&pod.uid) {
+            return false;
+        }
+        // kube-scheduler sees departures in any order, and each changes which zones are open to the next.
+        if let Some(workload) = Workload::of(&pod.shape).filter(|_| pod.shape.wide_spread().is_some())
+            && (scene.is_moving(workload)
+                || memory.successors.iter().any(|it| Workload::of(&it.shape) == Some(workload)))
+        {
             return false;
         }
         match evacuee.next_departure(scene, anywhere) {

@@ -16,6 +16,8 @@ use crate::state::State;
 const REPLACEMENT_TIMEOUT: (Duration, Duration) = (Duration::from_secs(600), Duration::from_secs(3600));
 /// How long an evacuation may go without a departure.
 const STALL_TIMEOUT: Duration = Duration::from_secs(900);
+/// No node is bought for a consolidation that has lost its room, so there is little to wait for.
+const LOST_PLACE: Duration = Duration::from_secs(5);
 /// How long a wait lasts before an event tells of it. Waiting for fellows is the normal course, and gets longer.
 const QUIET_WAIT: Duration = Duration::from_secs(5);
 const QUIET_TURN: Duration = Duration::from_secs(60);
@@ -128,11 +130,12 @@ pub(super) fn verdict(state: &State, record: &MoveRecord, members: &[Arc<NodeCla
         record.replacements.is_empty()
             && state.pool_of(claim).is_some_and(|it| it.replicas.is_some() && it.deletes_first())
     };
+    let patience = if record.reason == Reason::Underutilized { LOST_PLACE } else { NO_PLACE };
     let known = || pods.iter().filter_map(|(pod, wait)| Some((pod, wait.as_ref()?)));
     for (pod, (hindrance, time)) in known() {
         match hindrance {
             Hindrance::NoPlace(_) if members.iter().all(goes_first) => return Verdict::Finish,
-            Hindrance::NoPlace(_) if time.min(idle) < &NO_PLACE || state.has_node_coming(pod) => {}
+            Hindrance::NoPlace(_) if *time.min(idle) < patience || state.has_node_coming(pod) => {}
             Hindrance::NoPlace(why) | Hindrance::Hopeless(why) => return Verdict::RollBack(why.clone()),
             Hindrance::Protected(_) | Hindrance::InTurn(_) => {}
         }

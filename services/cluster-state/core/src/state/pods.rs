@@ -4,11 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_model::{Key, Pod, PodShape, Workload, keys};
+use tenon_model::{Key, Pod, PodShape, Resources, Workload, keys};
 
 #[derive(Default)]
 pub(super) struct PodIndex {
     pub by_node: FxHashMap<Key, BTreeSet<Key>>,
+    /// By node: what its pods request.
+    pub requested: FxHashMap<Key, Resources>,
     pub by_workload: FxHashMap<Key, BTreeSet<Key>>,
     pub unbound: BTreeSet<Key>,
     pub wide_repellers: BTreeSet<Key>,
@@ -19,6 +21,14 @@ impl PodIndex {
     pub fn update(&mut self, pod: &Pod, present: bool) {
         let mark = |set: &mut BTreeSet<Key>| if present { set.insert(pod.key.clone()) } else { set.remove(&pod.key) };
         pod.node_name.iter().for_each(|node| file(&mut self.by_node, node, &pod.key, present));
+        if let Some(node) = &pod.node_name {
+            if !self.by_node.contains_key(node) {
+                self.requested.remove(node);
+            } else if !pod.terminal {
+                let change = if present { Resources::add } else { Resources::subtract };
+                change(self.requested.entry(node.clone()).or_default(), &pod.shape.requests);
+            }
+        }
         Workload::of(&pod.shape).iter().for_each(|it| file(&mut self.by_workload, &it.key(), &pod.key, present));
         if pod.node_name.is_none() && pod.is_active() {
             mark(&mut self.unbound);

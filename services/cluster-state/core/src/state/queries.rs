@@ -30,6 +30,11 @@ impl State {
         self.pods(self.pods.by_workload.get(workload))
     }
 
+    /// The key of each workload that has pods, in no fixed order.
+    pub fn workloads(&self) -> impl Iterator<Item = &Key> {
+        self.pods.by_workload.keys()
+    }
+
     pub fn replicas<'a>(&'a self, workload: Workload<'a>) -> Replicas<'a> {
         let mut replicas = Replicas::new(&self.cluster, workload);
         self.pods_of(workload).for_each(|pod| replicas.count(pod));
@@ -59,7 +64,7 @@ impl State {
     /// What its pods leave of a node. One that is stopping still has its share.
     pub fn free_room(&self, node: &Node) -> Resources {
         let mut free = node.allocatable.clone();
-        self.pods_on(&node.name).filter(|pod| !pod.terminal).for_each(|pod| free.subtract(&pod.shape.requests));
+        self.pods.requested.get(&node.name).into_iter().for_each(|requested| free.subtract(requested));
         free
     }
 

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tenon_model::conditions::CONSOLIDATABLE;
 use tenon_model::{
-    Cluster, Key, Kind, NamedAttachLimits, Node, NodeClaim, NodeClassRef, NodePool, Object, Placement, Pod, Unreadable,
-    duration, keys,
+    Cluster, Headroom, Key, Kind, NamedAttachLimits, Node, NodeClaim, NodeClassRef, NodePool, Object, Placement, Pod,
+    Unreadable, duration, keys,
 };
 
 use super::nominations::Nominations;
@@ -280,14 +280,18 @@ impl State {
 
     /// Notes the host of each of some buffers' slots.
     pub(crate) fn place_slots(&mut self, slots: &[(Key, Key)]) {
-        let changed = self.cluster.with_slots_on(slots.iter().map(|(slot, host)| (slot, host)));
+        let changed = self
+            .cluster
+            .with_slots_on(slots.iter().filter(|it| !Headroom::is_spare(&it.0)).map(|(slot, host)| (slot, host)));
         changed.into_iter().for_each(|room| self.insert(Object::Headroom(room.into())));
     }
 
     /// Forgets what only a leader keeps up.
     pub fn end_term(&mut self) {
         use Kind::*;
-        for kind in [UnavailableOffering, Backoff, SchedulerRejection, Brake, Headroom, OtherOwner, ObservedTaints] {
+        for kind in
+            [UnavailableOffering, Backoff, SchedulerRejection, Brake, Headroom, OtherOwner, ObservedTaints, Turnover]
+        {
             self.keys(kind).iter().for_each(|key| self.remove(kind, key));
         }
         self.nominate(&[]);

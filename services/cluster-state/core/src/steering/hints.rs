@@ -1,15 +1,14 @@
 //! Which pod to nominate to which node of a wave.
 //!
-//! Mostly that is the plan. But kube-scheduler counts the replicas that are nominated to a node against each other's
-//! zone spread, and clears the hint of one whose zone is not legal when its turn comes. So a workload that spreads gets
-//! one hint a node, and its replicas get them in the order of kube-scheduler's queue, zone after zone.
+//! Mostly that is the plan. But kube-scheduler clears the hint of a pod whose zone is not legal when its turn comes. So
+//! the replicas of a workload that spreads get theirs in the order of its queue, zone after zone.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_model::{CPU, Key, MEMORY, Node, Object, Pod, PodShape};
+use tenon_model::{CPU, Key, MEMORY, Node, Object, Pod, PodShape, Resources};
 
 use crate::state::State;
 
@@ -25,11 +24,11 @@ pub fn hints(state: &State, wave: &[Open]) -> Vec<(Arc<Pod>, Key)> {
     let is_unsteered = |pod: &Pod| pod.is_waiting() && pod.nominated_node_name.is_none();
     let rotates = |pod: &Pod| pod.shape.wide_spread().is_some() && pod.volume_claims.is_empty();
     let mut hints = vec![];
-    let mut rotating: FxHashMap<&Arc<PodShape>, BTreeMap<&Key, &Node>> = FxHashMap::default();
+    let mut rotating: FxHashMap<&Arc<PodShape>, BTreeMap<&Key, (&Node, usize)>> = FxHashMap::default();
     for Open { node, pods } in wave {
         for pod in pods {
             if rotates(pod) {
-                rotating.entry(&pod.shape).or_default().insert(&node.name, node);
+                rotating.entry(&pod.shape).or_default().entry(&node.name).or_insert((node, 0)).1 += 1;
             } else if is_unsteered(pod) {
                 hints.push((pod.clone(), node.name.clone()));
             }
@@ -44,9 +43,15 @@ pub fn hints(state: &State, wave: &[Open]) -> Vec<(Arc<Pod>, Key)> {
         // Each attempt writes a pod's status and sends it to the back of the queue.
         queue.sort_by_cached_key(|pod| state.version_of(&Object::Pod(pod.clone())));
         let Some(spread) = shape.wide_spread().filter(|_| !queue.is_empty()) else { continue };
-        let domains = nodes
-            .into_values()
-            .map(|node| (node.labels.get(&spread.topology_key).cloned().unwrap_or_default(), node.name.clone()));
+        let mut nodes: Vec<_> = nodes.into_values().collect();
+        // It counts the replicas that are nominated to one node against each other, so the surest places go first.
+        nodes.sort_by_key(|(_, pods)| *pods);
+        let domains = nodes.into_iter().flat_map(|(node, pods)| {
+            std::iter::repeat_n(
+                (node.labels.get(&spread.topology_key).cloned().unwrap_or_default(), node.name.clone()),
+                pods,
+            )
+        });
         let active = state.cluster.pods_in(&shape.namespace).filter(|pod| pod.is_active());
         let bound = active.filter_map(|pod| Some((pod.node_name.as_ref()?, &*pod.shape)));
         let order = in_rotation(domains, state.cluster.pods_by_domain(shape, spread, bound));
@@ -58,7 +63,11 @@ pub fn hints(state: &State, wave: &[Open]) -> Vec<(Arc<Pod>, Key)> {
 
 /// A rough size, by which a core weighs as much as 8 GiB, as it costs on most clouds.
 pub fn bulk(shape: &PodShape) -> i128 {
-    i128::from(shape.requests.get(CPU)) + i128::from(shape.requests.get(MEMORY) >> 23)
+    bulk_of(&shape.requests)
+}
+
+pub fn bulk_of(resources: &Resources) -> i128 {
+    i128::from(resources.get(CPU)) + i128::from(resources.get(MEMORY) >> 23)
 }
 
 /// Nodes, each with its domain, in an order in which each is in an emptiest domain of those that have one left.

@@ -10,5 +10,5 @@ pub mod hold;
 pub mod readiness;
 mod waves;
 
-pub use hints::bulk;
+pub use hints::{bulk, bulk_of};
 pub use waves::Steering;

@@ -18,8 +18,10 @@ use crate::step::{Next, Result, Signal, Step, caught};
 /// A wave goes once no node has joined it for this long, or when its hints need all the time that is left.
 const GATHER: Duration = Duration::from_millis(1500);
 const TIME_PER_HINT: Duration = Duration::from_millis(3);
-/// When hints stop, counted from the opening of a wave's first node. It leaves time to lift the holds within five seconds.
-const HINT_DEADLINE: Duration = Duration::from_millis(4200);
+/// When hints stop, counted from the opening of a wave's first node. The least leaves time to lift the holds within five
+/// seconds. A large batch gets more, since the first nodes to open would draw the pods of all the others.
+const HINT_DEADLINE: (Duration, Duration) = (Duration::from_millis(4200), Duration::from_secs(20));
+const TIME_PER_POD: Duration = Duration::from_millis(15);
 /// How long a round of hints must stand, and how many rounds there may be.
 const SETTLE: Duration = Duration::from_millis(200);
 const MOST_ROUNDS: usize = 8;
@@ -74,11 +76,23 @@ impl Steering {
                 self.wave.as_ref().map_or(Next::WhenWoken, |wave| Next::After(duration::between(now, wave.deadline)));
             return deadline.or_sooner(if held.is_empty() { Next::WhenWoken } else { Next::After(IDLE_POLL) });
         };
-        let more_to_come = state.cluster.claims.values().any(|claim| !claim.is_initialized() && !claim.is_leaving());
-        let hinting = POLL * 3 + TIME_PER_HINT * open.iter().map(|open| open.pods.len() as u32).sum::<u32>();
-        if !more_to_come || cx.since(last) >= GATHER || cx.since(first) + hinting >= HINT_DEADLINE {
+        // Only a node that was bought at about the same time can open in time to join.
+        let bought =
+            open.iter().filter_map(|it| state.claim_with(&it.node.provider_id)).map(|claim| claim.created).max();
+        let is_coming = |claim: &NodeClaim| {
+            let is_later = bought.is_some_and(|time| duration::between(time, claim.created) > GATHER);
+            !claim.is_initialized()
+                && !claim.is_leaving()
+                && (!is_later || claim.is_launched() && state.node_of(claim).is_some())
+        };
+        let coming: Vec<_> = state.cluster.claims.values().filter(|claim| is_coming(claim)).collect();
+        let pods = open.iter().map(|open| open.pods.len()).sum::<usize>();
+        let all = pods.max(coming.iter().map(|claim| claim.planned_pods().count()).sum());
+        let patience = (TIME_PER_POD * all as u32).clamp(HINT_DEADLINE.0, HINT_DEADLINE.1);
+        let hinting = POLL * 3 + TIME_PER_HINT * pods as u32;
+        if coming.is_empty() || cx.since(last) >= GATHER || cx.since(first) + hinting >= patience {
             let (nodes, hints) = (std::mem::take(&mut self.open).into_keys().collect(), hints(state, &open));
-            self.wave = Some(Wave { nodes, hints, deadline: duration::after(first, HINT_DEADLINE), ..Wave::default() });
+            self.wave = Some(Wave { nodes, hints, deadline: duration::after(first, patience), ..Wave::default() });
             cx.wake(Task::Hints);
         }
         Next::After(POLL)

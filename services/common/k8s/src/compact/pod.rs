@@ -56,6 +56,7 @@ impl Compact for Pod {
                 name,
                 list(&spec.volumes).iter().filter(|it| it.ephemeral.is_some()),
             ),
+            scale_in_cost: scale_in_cost(meta),
             shape: Arc::new(shape(namespace, meta, spec, status)?),
         })))
     }
@@ -100,6 +101,7 @@ pub fn pod_shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec) -> Result<P
 
 fn shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec, status: Option<&PodStatus>) -> Result<PodShape, Invalid> {
     let system_class = SYSTEM_PRIORITIES.iter().find(|(name, _)| Some(*name) == text(&spec.priority_class_name));
+    let deletion_cost = annotation(meta, keys::DELETION_COST).filter(|_| scale_in_cost(meta).is_none());
     let surge = annotation(meta, keys::SURGE).and_then(read_flag);
     let mut shape = PodShape {
         namespace: namespace.to_owned(),
@@ -123,9 +125,8 @@ fn shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec, status: Option<&Pod
         surge: surge == Some(true),
         no_surge: surge == Some(false),
         released: annotation(meta, keys::RELEASED).and_then(released),
-        deletion_cost: annotation(meta, "controller.kubernetes.io/pod-deletion-cost")
-            .and_then(|cost| cost.parse().ok())
-            .unwrap_or(0),
+        deletion_cost: deletion_cost.and_then(|cost| cost.parse().ok()).unwrap_or(0),
+        has_deletion_cost: deletion_cost.is_some(),
         // The API server turns a negative period into one second.
         termination_grace_period: Duration::from_secs(
             spec.termination_grace_period_seconds.unwrap_or(30).try_into().unwrap_or(1),
@@ -141,6 +142,11 @@ fn shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec, status: Option<&Pod
         shape.node_affinity.retain(|term| !term.labels.is_empty());
     }
     Ok(shape)
+}
+
+/// Once anybody else has changed the cost, it is theirs.
+fn scale_in_cost(meta: &ObjectMeta) -> Option<i32> {
+    annotation(meta, keys::SCALE_IN_COST).filter(|own| annotation(meta, keys::DELETION_COST) == Some(own))?.parse().ok()
 }
 
 fn released(annotation: &str) -> Option<Released> {

@@ -301,3 +301,13 @@ fn objects_are_read_as_karpenter_stores_them() {
     let class = node_class(&serde_json::from_value(class).unwrap(), "g", "K").unwrap();
     assert_eq!(class.json, r#"{"metadata":{"name":"default"}}"#);
 }
+
+#[test]
+fn a_deletion_cost_is_tenons_only_while_it_has_the_value_that_tenon_gave() {
+    for (own, expected) in [("-7", (Some(-7), 0, false)), ("-20", (None, -7, true))] {
+        let annotations = json!({model::keys::DELETION_COST: "-7", model::keys::SCALE_IN_COST: own});
+        let pod =
+            read!(Pod as Pod, {"metadata": {"name": "p", "annotations": annotations}, "spec": {"containers": []}});
+        assert_eq!((pod.scale_in_cost, pod.shape.deletion_cost, pod.shape.has_deletion_cost), expected);
+    }
+}

@@ -67,7 +67,7 @@ pub(super) fn batch(state: &mut State, queues: &mut Vec<Queue>, effort: u64) -> 
 }
 
 /// Packs the pods of the new nodes from index `first` on again, each within its domains and its pool's weight.
-pub(super) fn repack(state: &mut State, first: usize, effort: u64) {
+pub(crate) fn repack(state: &mut State, first: usize, effort: u64) {
     let snapshot = state.snapshot;
     for tier in tiers(snapshot) {
         let is_loose = |node: usize| {

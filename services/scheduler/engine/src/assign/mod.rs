@@ -10,7 +10,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use self::batch::{batch, repack};
+use self::batch::batch;
+pub(crate) use self::batch::repack;
 use self::first_fit::first_fit;
 use crate::pack::{Cost, is_cheaper};
 use crate::snapshot::groups::Rule;

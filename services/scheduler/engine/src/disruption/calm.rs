@@ -14,9 +14,15 @@ const STILLNESS: Duration = Duration::from_secs(10);
 /// A scale-down takes pods from at least one node in so many.
 const WIDESPREAD: usize = 50;
 
+/// What a pool's pods are doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Calm {
+    Still,
+    Shrinking,
+    TurningOver,
+}
+
 /// Whether pods are leaving a pool's nodes with few others arriving. A plan made now would soon need a second one.
-///
-/// Steady turnover is no such time, so a busy pool is still consolidated.
 pub(super) fn is_shrinking(nodes: &[(&NodeClaim, &NodePods)], clock: &mut Clock) -> bool {
     let (mut losing, mut gaining, mut until) = (0, 0, clock.now);
     let is_recent =
@@ -62,10 +68,11 @@ pub(super) fn delays_consolidation(
     claim: &NodeClaim,
     pool: &NodePool,
     node_pods: &NodePods,
-    shrinking: bool,
+    calm: Calm,
     clock: &mut Clock,
 ) -> Option<Cause> {
-    let period = pool.consolidate_after?.max(STILLNESS);
+    // Where pods turn over, stillness may never come, and the emptiest nodes see most of them.
+    let period = pool.consolidate_after?.max(if calm == Calm::TurningOver { Duration::ZERO } else { STILLNESS });
     if clock.is_before(claim.settled_at(period)?) {
         let period = duration::format(period);
         return Some(cause!(
@@ -81,19 +88,13 @@ pub(super) fn delays_consolidation(
             deployment = name
         ));
     }
-    shrinking.then(|| {
+    (calm == Calm::Shrinking).then(|| {
         cause!(
             WorkloadsChanging,
             "it is not consolidated until the workloads of pool {pool} stop scaling down",
             pool = pool.name
         )
     })
-}
-
-/// What a reason to keep a node adds while its pool's minimum savings are raised.
-pub(super) fn rebounds(pool: &NodePool, now: Timestamp) -> Option<String> {
-    let until = duration::after(pool.recent_rebounds(now).max()?, NodePool::REBOUND_MEMORY);
-    Some(format!(". Pool {} grew back after a consolidation, so evictions must save more until {until}", pool.name))
 }
 
 /// Whether a node was bought for the pods of a failed consolidation, and has them all still.

@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use tenon_model::conditions::{DRIFTED, INITIALIZED};
-use tenon_model::{Buffer, Cause, Kind, Node, NodeClaim, NodePool, Pod, Reason, Unreadable, cause, duration};
+use tenon_model::{Buffer, Cause, Code, Kind, Node, NodeClaim, NodePool, Pod, Reason, Unreadable, cause, duration};
 
+use super::calm::Calm;
 use super::expiry::{self, Retirement};
 use super::protection::{self, NodePods};
 use super::{Clock, calm, worth};
@@ -54,7 +55,7 @@ struct Facts<'f, 'a> {
     pool: &'a NodePool,
     node_pods: &'f NodePods<'a>,
     retirement: Option<Retirement>,
-    shrinking: bool,
+    calm: Calm,
     awaited: bool,
     /// An unreadable object that could bear on any saving.
     doubt: Option<&'a Unreadable>,
@@ -88,7 +89,13 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
         let Some(members) = by_pool.get(&Some(&*pool.name)) else { continue };
         let claims: Vec<_> = members.iter().map(|(_, claim, _)| *claim).collect();
         let occupied: Vec<_> = members.iter().map(|(host, claim, _)| (*claim, &node_pods[*host])).collect();
-        let shrinking = pool.consolidate_after.is_some() && calm::is_shrinking(&occupied, clock);
+        let calm = if cluster.turnover.contains_key(&pool.name) {
+            Calm::TurningOver
+        } else if pool.consolidate_after.is_some() && calm::is_shrinking(&occupied, clock) {
+            Calm::Shrinking
+        } else {
+            Calm::Still
+        };
         for (&(host, claim, node), retirement) in members.iter().zip(expiry::schedule(pool, &claims, clock.now)) {
             let (assignments, node_pods) = (&state.nodes[host].assignments, &node_pods[host]);
             let awaited = node_pods.awaited
@@ -107,7 +114,7 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
                 reasons: SmallVec::new(),
                 verdict: (None, Cause::default()),
             };
-            Facts { state, host, pool, node_pods, retirement, shrinking, awaited, doubt, unresolved }
+            Facts { state, host, pool, node_pods, retirement, calm, awaited, doubt, unresolved }
                 .judge(&mut candidate, clock);
             if retirement.is_some_and(|it| it.twilight <= clock.now) || candidate.unreadable(state).is_some() {
                 roster.welcome[host] = Welcome::None;
@@ -127,12 +134,6 @@ pub(super) fn pods_arriving() -> Cause {
 impl<'a> Candidate<'a> {
     pub fn may_go_for(&self, reason: Reason) -> bool {
         self.reasons.contains(&reason)
-    }
-
-    /// Keeps it from going for a reason in this plan.
-    pub fn rule_out(&mut self, reason: Reason, why: Cause) {
-        self.reasons.retain(|it| *it != reason);
-        self.hold(reason, why);
     }
 
     /// Records why it did not go for a reason, unless it is held back from a more pressing one.
@@ -174,14 +175,7 @@ impl<'a> Facts<'_, 'a> {
             Some(why) => candidate.verdict.1 = why,
             None => {
                 candidate.reasons.push(saving);
-                candidate.verdict.1 = cause!(
-                    NoSaving,
-                    "it costs ${price:.3}/h, and no way was found to run its pods ({pods}) for enough less to evict them; \
-                     that changes when pods leave it, room frees up elsewhere or a cheaper type is on offer",
-                    price = candidate.price,
-                    pods = candidate.pods.len()
-                );
-                candidate.verdict.1.message.extend(calm::rebounds(self.pool, clock.now));
+                candidate.verdict.1.code = Code::NoSaving;
             }
         }
         let duties = [
@@ -247,7 +241,7 @@ impl<'a> Facts<'_, 'a> {
         if candidate.pods.is_empty() {
             return calm::delays_emptiness(claim, self.pool, clock);
         }
-        calm::delays_consolidation(claim, self.pool, self.node_pods, self.shrinking, clock).or_else(|| {
+        calm::delays_consolidation(claim, self.pool, self.node_pods, self.calm, clock).or_else(|| {
             let pods = candidate.pods.iter().map(|pod| &*self.state.snapshot.pods[*pod].pod.key);
             if calm::undid_move(claim, pods) {
                 let why = "it was bought for pods that a consolidation had evicted, and stays until one of them leaves";

@@ -5,10 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 use tenon_model::Reason::{Empty, Underutilized};
-use tenon_model::cause;
-use tenon_model::conditions::DISRUPTION_REASON;
 
 use super::planner::{NoMove, Planner};
 use super::selection::{self, Brief};
@@ -27,8 +25,10 @@ const PACKING_EFFORT: usize = 1_000;
 const PACKINGS: usize = 32;
 /// Pairs are made of so many of the most wasteful nodes.
 const PAIRED: usize = 12;
-/// With so many of a pool's nodes being consolidated, no more begin.
-const MOST_UNDER_WAY: usize = 8;
+/// The steps of a first, quick search: for each node of the district.
+const QUICK_EFFORT: u64 = 700;
+/// A longer search follows if the quick one gains the first share of the district's price, and the longest at the second.
+const WORTH_SEARCHING: (f64, f64) = (0.02, 0.1);
 
 pub(super) fn remove_empty(planner: &mut Planner) {
     for host in 0..planner.candidates.len() {
@@ -41,34 +41,25 @@ pub(super) fn remove_empty(planner: &mut Planner) {
     }
 }
 
-/// Moves that are planned one on top of another take each other's room, and then buy nodes faster than they free any.
-fn wait_for_earlier_moves(planner: &mut Planner) {
-    let (mut under_way, reason) = (FxHashMap::<_, usize>::default(), Underutilized.to_string());
-    for claim in planner.state.snapshot.input.cluster.claims.values().filter(|claim| claim.deleted.is_none()) {
-        if claim.status.conditions.get(DISRUPTION_REASON).is_some_and(|it| it.reason == reason) {
-            *under_way.entry(claim.pool()).or_default() += 1;
-        }
-    }
-    for host in 0..planner.candidates.len() {
-        let count = planner.candidate(host, Underutilized).and_then(|it| under_way.get(&it.claim.pool()));
-        if let Some(count) = count.filter(|count| **count >= MOST_UNDER_WAY) {
-            let why = cause!(AwaitingTurn, "{count} nodes of its pool are being consolidated already", count);
-            planner.candidates[host].iter_mut().for_each(|it| it.rule_out(Underutilized, why.clone()));
-        }
-    }
-}
-
 pub(super) fn consolidate(planner: &mut Planner) {
-    wait_for_earlier_moves(planner);
-    let districts = districts(planner);
+    let (districts, snapshot) = (districts(planner), planner.state.snapshot);
+    let requests = || snapshot.pods.iter().map(|pod| &snapshot.classes[pod.class].requests);
+    let least: Vec<_> =
+        (0..snapshot.dimensions.zero().len()).map(|at| requests().map(|it| it[at]).min().unwrap_or(0)).collect();
     for hosts in &districts {
         let effort = (SEARCH_EFFORT.0 * hosts.len() as u64).min(SEARCH_EFFORT.1 / districts.len() as u64);
-        let mut district = District { planner, hosts, effort, tried: FxHashSet::default() };
+        let roomy = hosts.iter().copied().filter(|host| has_room(planner, *host, &least)).collect();
+        let mut district = District { planner, hosts, roomy, effort, tried: FxHashSet::default() };
         let stuck = district.all_at_once();
         district.one_by_one();
         district.in_pairs();
         district.postpone(&stuck);
     }
+}
+
+fn has_room(planner: &Planner, host: usize, need: &[i64]) -> bool {
+    let mut amounts = need.iter().zip(&planner.state.nodes[host].load.used).zip(planner.state.room(host));
+    amounts.all(|((need, used), room)| *need == 0 || *need <= room.saturating_sub(*used))
 }
 
 /// Candidates by pool, since pods tend to be tied to one. The nodes that only take pods are dealt out evenly.
@@ -90,6 +81,8 @@ fn districts(planner: &Planner) -> Vec<Vec<usize>> {
 struct District<'d, 's> {
     planner: &'d mut Planner<'s>,
     hosts: &'d [usize],
+    /// Those of them that have room for some pod.
+    roomy: Vec<usize>,
     effort: u64,
     /// The classes for which nodes were bought in vain, each with the most that those could cost.
     tried: FxHashSet<(Vec<usize>, u64)>,
@@ -100,16 +93,17 @@ impl District<'_, '_> {
     fn candidates(&self) -> Vec<usize> {
         let planner = &*self.planner;
         let waste = |host: usize| {
-            (planner.ceiling(&[host]) - planner.appraisals[host].worth) / planner.appraisals[host].disruption_cost
+            (planner.saving(host) - planner.appraisals[host].worth) / (1.0 + planner.appraisals[host].disruption_cost)
         };
         let mut hosts: Vec<_> =
             self.hosts.iter().copied().filter(|it| planner.candidate(*it, Underutilized).is_some()).collect();
+        hosts.retain(|host| planner.saving(*host) > 0.0);
         hosts.sort_by(|a, b| waste(*b).total_cmp(&waste(*a)));
         hosts
     }
 
     fn destinations(&self, without: &[usize]) -> Vec<usize> {
-        let open = self.hosts.iter().copied().filter(|host| self.planner.takes_pods(*host, Underutilized));
+        let open = self.roomy.iter().copied().filter(|host| self.planner.takes_pods(*host, Underutilized));
         open.filter(|host| !without.contains(host)).collect()
     }
 
@@ -156,10 +150,23 @@ impl District<'_, '_> {
 
     /// The moves that gain most among several searches, and their hosts in the order of `removable`.
     fn best_of(&mut self, removable: &[usize], destinations: &[usize]) -> Option<(Vec<Sketch>, Vec<usize>)> {
+        let quick =
+            self.search(removable, destinations, self.effort.min(QUICK_EFFORT * (self.hosts.len() as u64).max(30)));
+        let share = quick.0
+            / self.hosts.iter().flat_map(|host| &self.planner.candidates[*host]).map(|it| it.price).sum::<f64>();
+        let effort = (self.effort as f64 * (share / WORTH_SEARCHING.1).min(1.0).powi(2)) as u64;
+        let long = (share > WORTH_SEARCHING.0).then(|| self.search(removable, destinations, effort));
+        let (_, parts) = long.filter(|long| long.0 > quick.0).unwrap_or(quick);
+        let hosts: BTreeSet<_> = parts.iter().flat_map(|part| &part.hosts).collect();
+        let hosts: Vec<_> = removable.iter().copied().filter(|host| hosts.contains(host)).collect();
+        (!hosts.is_empty()).then_some((parts, hosts))
+    }
+
+    /// With what the moves gain.
+    fn search(&mut self, removable: &[usize], destinations: &[usize], effort: u64) -> (f64, Vec<Sketch>) {
         let (mut best, mut seen) = ((0.0, Vec::new()), Vec::new());
         for markup in MARKUPS.into_iter().filter(|_| !removable.is_empty()) {
-            let choice =
-                selection::choose(self.planner, Brief { removable, destinations, markup, effort: self.effort });
+            let choice = selection::choose(self.planner, Brief { removable, destinations, markup, effort });
             if choice.removed.is_empty() {
                 break;
             }
@@ -169,7 +176,7 @@ impl District<'_, '_> {
             let planner = &mut *self.planner;
             let mut trial = Trial::begin(&mut planner.state, &planner.preferences_held, &choice.removed);
             trial.assign(&choice.incoming);
-            trial.buy((PACKING_EFFORT * trial.left.len()).min(self.effort as usize / 4) as u64 + 20_000);
+            trial.buy((PACKING_EFFORT * trial.left.len()).min(effort as usize / 4) as u64 + 20_000);
             let mut parts = trial.end().map(|sketch| sketch.split(&planner.state)).unwrap_or_default();
             parts.retain(|part| planner.would_take(part, Underutilized));
             let gain = parts.iter().map(|part| planner.ceiling(&part.hosts) - part.price()).sum();
@@ -178,9 +185,7 @@ impl District<'_, '_> {
             }
             seen.push(choice);
         }
-        let hosts: BTreeSet<_> = best.1.iter().flat_map(|part| &part.hosts).collect();
-        let hosts: Vec<_> = removable.iter().copied().filter(|host| hosts.contains(host)).collect();
-        (!hosts.is_empty()).then_some((best.1, hosts))
+        best
     }
 
     fn commit_all(&mut self, mut parts: Vec<Sketch>) {
@@ -231,7 +236,8 @@ impl District<'_, '_> {
         let mut trial = Trial::begin(&mut planner.state, &planner.preferences_held, hosts);
         trial.fill(&destinations);
         let key = (trial.left.iter().map(|pod| planner.preferences_held[*pod]).collect(), ceiling.to_bits());
-        let buys = !trial.left.is_empty() && *packings > 0 && !self.tried.contains(&key);
+        let is_open = !trial.left.is_empty() && *packings > 0 && !self.tried.contains(&key);
+        let buys = is_open && planner.worth.floor(trial.left.iter().copied()) <= ceiling;
         if buys {
             trial.buy((PACKING_EFFORT * trial.left.len()).min(self.effort as usize / 100) as u64 + 4_000);
         }

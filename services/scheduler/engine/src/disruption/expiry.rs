@@ -3,13 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_model::conditions::INITIALIZED;
-use tenon_model::{NodeClaim, NodePool, Reason, duration};
+use tenon_model::{NodeClaim, NodePool, Reason, boot_time, duration};
 
 /// Whatever the budget, a node serves this much of its lifetime.
 const LEAST_SERVICE: f64 = 0.4;
-/// A node that took longer to start was held up by something that its replacement will hardly meet.
-const LONGEST_BOOT: Duration = Duration::from_secs(900);
 /// The time allowed for a drain is a thirtieth of the lifetime, within these bounds.
 const DRAIN: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(600));
 const LONGEST_TWILIGHT: Duration = Duration::from_secs(3600);
@@ -23,7 +20,7 @@ pub(super) struct Retirement {
 
 /// For each of a pool's initialised claims that are not leaving: `None` if it never expires.
 pub(super) fn schedule(pool: &NodePool, claims: &[&NodeClaim], now: Timestamp) -> Vec<Option<Retirement>> {
-    let boot = boot_time(claims);
+    let boot = boot_time(claims.iter().copied());
     let lanes = pool.budget(Reason::Expired, claims.len(), now).max(1);
     let mortal = claims.iter().enumerate().filter_map(|(at, it)| Some((it.expiry()?, it.spec.expire_after?, at)));
     let mut mortal: Vec<_> = mortal.collect();
@@ -38,14 +35,6 @@ pub(super) fn schedule(pool: &NodePool, claims: &[&NodeClaim], now: Timestamp) -
         all[at] = Some(Retirement { twilight: before(start, (lifetime / 4).min(LONGEST_TWILIGHT)), start });
     }
     all
-}
-
-/// What nine in ten of the claims needed at most.
-fn boot_time(claims: &[&NodeClaim]) -> Duration {
-    let time = |it: &&NodeClaim| Some(duration::between(it.created, it.status.conditions.true_since(INITIALIZED)?));
-    let mut times: Vec<_> = claims.iter().filter_map(time).collect();
-    times.sort_unstable();
-    times.get(times.len() * 9 / 10).map_or(Duration::ZERO, |time| LONGEST_BOOT.min(*time))
 }
 
 fn before(time: Timestamp, lead: Duration) -> Timestamp {

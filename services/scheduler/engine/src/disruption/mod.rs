@@ -10,6 +10,7 @@ mod candidates;
 mod consolidate;
 mod expiry;
 mod fixed;
+mod payoff;
 mod planner;
 mod protection;
 mod replace;

@@ -4,19 +4,21 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_model::{
-    Allowance, Cause, Kept, Launch, Move, NodePool, Placement, Plan, Reason, Removal, cause, duration, keys,
+    Allowance, Cause, Code, Kept, Launch, Move, NodePool, Placement, Plan, Reason, Removal, cause, keys,
 };
 
 use super::Clock;
 use super::candidates::{self, Candidate, Roster, Welcome};
+use super::payoff::{self, Appraisal};
 use super::sketch::{self, Destination, Sketch};
 use super::transit::{Flows, Journey, Transit};
-use super::worth::{self, Appraisal, Worth};
+use super::worth::Worth;
 use crate::launch::{self, SPOT_CHOICE, Terms};
 use crate::provision;
 use crate::snapshot::Snapshot;
 use crate::snapshot::groups::Rule;
 use crate::snapshot::market::PREMIUM;
+use crate::spare::Spare;
 use crate::state::State;
 
 pub(super) struct Planner<'s> {
@@ -31,6 +33,7 @@ pub(super) struct Planner<'s> {
     pub transit: Transit<'s>,
     pub clock: Clock,
     welcome: Vec<Welcome>,
+    spare: Spare,
     /// The topologies with a spread, and a domain that has no node yet. The cloud must not open it unasked.
     unopened: Vec<usize>,
     allowed: FxHashMap<(usize, Reason), Allowance>,
@@ -74,12 +77,13 @@ impl<'s> Planner<'s> {
         let overdue = booting.filter(|claim| claim.is_unused_replacement() && !claim.is_leaving());
         Self {
             preferences_held: sketch::preferences_held(&mut state),
-            appraisals: worth::appraise(&mut worth, &pools, &candidates),
+            appraisals: payoff::appraise(snapshot, &mut worth, &pools, &candidates),
             removed: vec![0; pools.len()],
             removed_ready: vec![0; pools.len()],
             allowed: FxHashMap::default(),
             overdue: overdue.filter_map(|claim| Some((claim.pool()?, &*claim.name))).collect(),
             moves: Vec::new(),
+            spare: Spare::new(&state),
             state,
             pools,
             candidates,
@@ -151,12 +155,14 @@ impl<'s> Planner<'s> {
         self.candidates[host].iter_mut().for_each(|candidate| candidate.hold(reason, why.clone()));
     }
 
-    /// What the replacements of some hosts may cost at most, if the move is to pay for its evictions.
+    /// What removing a host saves, net of its evictions.
+    pub fn saving(&self, host: usize) -> f64 {
+        self.candidates[host].as_ref().map_or(0.0, |it| it.price - self.appraisals[host].evictions)
+    }
+
+    /// What the replacements of some hosts may cost at most, if the move is to pay.
     pub fn ceiling(&self, hosts: &[usize]) -> f64 {
-        hosts
-            .iter()
-            .filter_map(|host| Some(self.candidates[*host].as_ref()?.price - self.appraisals[*host].min_saving))
-            .sum()
+        hosts.iter().map(|host| self.saving(*host) / (1.0 + self.appraisals[*host].overlap)).sum()
     }
 
     /// Whether [`Planner::commit`] would take a sketch.
@@ -216,12 +222,15 @@ impl<'s> Planner<'s> {
             .chain(cluster.backoffs.values().map(|it| it.until));
         let brakes = cluster.brakes.values().map(|it| it.until);
         let lapses = lapses.chain(brakes).chain(cluster.observed_taints.values().map(|it| it.until));
-        let rebounds = self.pools.iter().flat_map(|pool| pool.recent_rebounds(self.clock.now));
-        let calm = rebounds.map(|time| duration::after(time, NodePool::REBOUND_MEMORY));
-        for time in changes.chain(lapses).chain(calm).collect::<Vec<_>>() {
+        for time in changes.chain(lapses).collect::<Vec<_>>() {
             self.clock.is_before(time);
         }
         let moving: FxHashSet<_> = self.moves.iter().flat_map(|it| &it.removals).map(|it| &it.claim).collect();
+        for (candidate, appraisal) in self.candidates.iter_mut().zip(&self.appraisals) {
+            if let Some(it) = candidate.as_mut().filter(|it| it.verdict.1.code == Code::NoSaving) {
+                it.verdict.1 = appraisal.no_saving(it);
+            }
+        }
         let mut verdicts: FxHashMap<_, _> =
             self.candidates.into_iter().flatten().map(|it| (&it.claim.name, it.verdict)).collect();
         let staying = cluster.claims.values().filter(|it| it.is_initialized() && !it.is_leaving());
@@ -307,6 +316,9 @@ impl<'s> Planner<'s> {
                 "the affinity or topology spread of its pods would keep them Pending while their fellows still run"
             )),
         })?;
+        if matches!(reason, Reason::Empty | Reason::Underutilized) {
+            self.spare.check(&self.state).map_err(NoMove::Held)?;
+        }
         for journey in &journeys {
             if snapshot.topologies_of(journey.class).any(|topology| self.unopened.contains(&topology)) {
                 self.state.freeze(journey.class);

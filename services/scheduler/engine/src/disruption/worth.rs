@@ -1,29 +1,20 @@
-//! What nodes, pods and evictions cost, all in dollars an hour.
+//! What nodes and pods cost, all in dollars an hour.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_model::{ConsolidationPolicy, NodeClaim, NodeClassRef, NodePool, Pod, keys};
+use tenon_model::{NodeClaim, NodeClassRef, keys};
 
 use super::candidates::Candidate;
 use crate::Input;
+use crate::pack::{LOWEST_PRICE, shares};
 use crate::snapshot::Snapshot;
 use crate::snapshot::amounts::fits;
 use crate::snapshot::market::Offer;
 
-/// Evicting a pod must save this much of what the pod itself costs to run,
-const OWN_SHARE: f64 = 0.01;
-/// and this much of what its pool's average pod does,
-const AVERAGE_SHARE: f64 = 0.2;
-/// though no more than this much of its node's price: a node with few pods is cheap to replace.
-const NODE_SHARE: f64 = 0.015;
-/// In all, removing a node must save between these shares of its price.
-const MIN_SAVING: (f64, f64) = (0.02, 0.25);
-/// In a pool that keeps growing back, savings do not last. Each recent rebound, up to so many, makes an eviction cost
-/// this much of the average pod.
-const REBOUND_SHARE: (usize, f64) = (3, 0.4);
-/// Under `Balanced`, the least share of a pool's price to be saved for each share of its pods.
-const BALANCE: f64 = 0.5;
+/// CPU, memory and pods.
+const PRICED: usize = 3;
 
 /// The present price of each kind of machine.
 #[derive(Default)]
@@ -63,11 +54,41 @@ pub(super) struct Worth<'s> {
     /// By fit: the offers that no other beats in both price and room.
     offers: FxHashMap<usize, Vec<&'s Offer<'s>>>,
     known: FxHashMap<(usize, &'s [i64]), Option<f64>>,
+    /// What a dollar buys of the first [`PRICED`] resources, at each offer that no other beats in all of them.
+    rates: Vec<[f64; PRICED]>,
 }
 
 impl<'s> Worth<'s> {
     pub fn new(snapshot: &'s Snapshot<'s>) -> Self {
-        Self { snapshot, offers: FxHashMap::default(), known: FxHashMap::default() }
+        let (mut rates, mut last) = (Vec::<[f64; PRICED]>::new(), None);
+        let covers = |a: &[f64; PRICED], b: &[f64; PRICED]| a.iter().zip(b).all(|(a, b)| a >= b);
+        let sites = snapshot
+            .market
+            .sites
+            .iter()
+            .filter(|it| last.replace(Arc::as_ptr(&it.offers)) != Some(Arc::as_ptr(&it.offers)));
+        for offer in sites.flat_map(|site| site.offers.iter().rev()) {
+            let rate = std::array::from_fn(|at| offer.room[at] as f64 / offer.price.max(LOWEST_PRICE));
+            if !rates.iter().any(|known| covers(known, &rate)) {
+                rates.retain(|known| !covers(&rate, known));
+                rates.push(rate);
+            }
+        }
+        Self { snapshot, offers: FxHashMap::default(), known: FxHashMap::default(), rates }
+    }
+
+    /// What no new nodes for some pods can cost less than.
+    pub fn floor(&self, pods: impl Iterator<Item = usize>) -> f64 {
+        let mut demand = [0.0; PRICED];
+        for requests in pods.map(|pod| &self.snapshot.classes[self.snapshot.pods[pod].class].requests) {
+            demand.iter_mut().zip(requests).for_each(|(total, amount)| *total += *amount as f64);
+        }
+        let rows: Vec<_> = self
+            .rates
+            .iter()
+            .flat_map(|rate| rate.iter().zip(&demand).map(|(rate, all)| rate / all.max(1.0)))
+            .collect();
+        shares(&rows, PRICED).iter().sum()
     }
 
     /// `None` if nothing for sale holds it.
@@ -115,51 +136,4 @@ fn best_offers<'s>(snapshot: &'s Snapshot<'s>, fit: usize) -> Vec<&'s Offer<'s>>
         }
     }
     best
-}
-
-/// What is known of a node when it comes to saving money.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Appraisal {
-    /// What its pods cost at best.
-    pub worth: f64,
-    /// How much it hurts to evict them, at about one for each.
-    pub disruption_cost: f64,
-    /// What removing it must save.
-    pub min_saving: f64,
-}
-
-/// By host.
-pub(super) fn appraise(worth: &mut Worth, pools: &[&NodePool], candidates: &[Option<Candidate>]) -> Vec<Appraisal> {
-    let snapshot = worth.snapshot;
-    let mut all = vec![Appraisal::default(); candidates.len()];
-    let present = || candidates.iter().enumerate().filter_map(|(host, it)| Some((host, it.as_ref()?)));
-    let rebounds: Vec<_> = pools.iter().map(|pool| pool.recent_rebounds(snapshot.input.now).count()).collect();
-    // By pool: price, worth and disruption cost.
-    let mut totals = vec![(0.0, 0.0, 0.0); pools.len()];
-    for (host, candidate) in present() {
-        let disruption_cost =
-            1.0 + candidate.pods.iter().map(|pod| disruption_cost(snapshot.pods[*pod].pod)).sum::<f64>();
-        all[host] = Appraisal { worth: worth.of_node(host, candidate), disruption_cost, min_saving: 0.0 };
-        let total = &mut totals[candidate.pool];
-        *total = (total.0 + candidate.price, total.1 + all[host].worth, total.2 + disruption_cost);
-    }
-    for (host, candidate) in present() {
-        let (own, (price, worth, disruption_cost)) = (&mut all[host], totals[candidate.pool]);
-        let part = own.disruption_cost / disruption_cost;
-        let evictions = (AVERAGE_SHARE * worth * part).min(NODE_SHARE * candidate.price * own.disruption_cost);
-        let min_saving = OWN_SHARE * own.worth + evictions;
-        own.min_saving = min_saving.clamp(MIN_SAVING.0 * candidate.price, MIN_SAVING.1 * candidate.price);
-        let rebounds = rebounds[candidate.pool].min(REBOUND_SHARE.0) as f64;
-        own.min_saving = own.min_saving.max(rebounds * REBOUND_SHARE.1 * worth * part);
-        if pools[candidate.pool].consolidation_policy == ConsolidationPolicy::Balanced {
-            own.min_saving = own.min_saving.max(BALANCE * price * part);
-        }
-    }
-    all
-}
-
-/// Karpenter's disruption cost, so that `pod-deletion-cost` and priority mean the same.
-fn disruption_cost(pod: &Pod) -> f64 {
-    let (deletion_cost, priority) = (f64::from(pod.shape.deletion_cost), f64::from(pod.shape.priority));
-    (1.0 + deletion_cost / f64::from(1 << 27) + priority / f64::from(1 << 25)).clamp(0.0, 10.0)
 }

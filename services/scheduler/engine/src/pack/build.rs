@@ -20,12 +20,15 @@ pub(super) struct Style {
     pub shares_out: bool,
     /// Get the most out of limits rather than out of money.
     pub spares_quotas: bool,
+    /// Begin each node with its share of every set. Otherwise the first nodes take the large pods, and the last reach
+    /// their pod limit half empty.
+    pub samples: bool,
 }
 
 impl Style {
     pub fn first(effort_per_pod: u64) -> Self {
         let (offers, window) = if effort_per_pod < 100 { (2, 16) } else { (8, 64) };
-        Self { offers, window, balance: 1.0, shares_out: true, spares_quotas: false }
+        Self { offers, window, balance: 1.0, shares_out: true, spares_quotas: false, samples: false }
     }
 }
 

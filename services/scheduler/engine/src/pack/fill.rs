@@ -7,6 +7,9 @@ use super::{Bin, Contents, Item, Packer, Ranked};
 use crate::snapshot::amounts::{Amounts, add, fits};
 use crate::state::Load;
 
+/// How much of a node a sample fills.
+const SAMPLED: f64 = 0.97;
+
 pub(super) struct Filling<'f> {
     packer: &'f Packer<'f>,
     site: usize,
@@ -34,6 +37,9 @@ impl<'f> Filling<'f> {
         let packer = self.packer;
         let offer = &packer.snapshot.market.sites[self.site].offers[self.ranked.offer];
         self.change(anchor, 1);
+        if self.style.samples {
+            self.sample(shelf, offer.kind, offset);
+        }
         loop {
             // A long shelf is sampled evenly, so that every size is on hand.
             let stride = (shelf.len() as f64 / self.style.window as f64).max(1.0);
@@ -64,6 +70,31 @@ impl<'f> Filling<'f> {
                 (Some(purchase), _) => return Some(Bin { purchase, contents: self.contents }),
                 (None, [] | [(_, 1)]) => return None,
                 (None, &[.., (set, count)]) => self.change(set, -(count.div_ceil(4) as i32)),
+            }
+        }
+    }
+
+    /// Takes the same share of each set, and leaves a little room for filling up.
+    fn sample(&mut self, shelf: &[usize], kind: usize, mut carried: f64) {
+        let (packer, site) = (self.packer, self.site);
+        let sets =
+            shelf.iter().copied().filter(|set| packer.left[*set] > 0 && packer.items[*set].kinds[site].has(kind));
+        let mut demand = packer.snapshot.dimensions.zero();
+        sets.clone().for_each(|set| add(&mut demand, packer.items[set].need, packer.left[set].into()));
+        let share = self
+            .room
+            .iter()
+            .zip(&demand)
+            .filter(|it| *it.1 > 0)
+            .map(|(room, all)| *room as f64 / *all as f64)
+            .fold(1.0, f64::min);
+        packer.spend(2 * shelf.len());
+        for set in sets {
+            carried += SAMPLED * share * f64::from(packer.left[set]);
+            let (need, count) = (packer.items[set].need, carried as u32);
+            carried = carried.fract();
+            if count > 0 && fits(need, &self.free) {
+                self.change(set, count.min(self.available(set)).min(times(need, &self.free)) as i32);
             }
         }
     }

@@ -69,6 +69,7 @@ impl Packer<'_> {
             balance: 0.3 + 3.0 * self.random.fraction(),
             shares_out: self.random.below(2) == 0,
             spares_quotas: false,
+            samples: false,
         };
         let built = self.build(&all, quotas, style);
         match self.cheapest(&all, quotas, cost(old).0 * (1.0 + 1e-10)) {

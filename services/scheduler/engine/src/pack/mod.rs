@@ -23,6 +23,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use self::build::Style;
+pub(crate) use self::prices::shares;
 use crate::bits::Bits;
 use crate::random::Random;
 use crate::snapshot::amounts::fits;
@@ -86,7 +87,7 @@ fn pods(bins: &[Bin]) -> u32 {
 }
 
 /// Keeps ratios finite where an offer costs nothing.
-const LOWEST_PRICE: f64 = 1e-9;
+pub(crate) const LOWEST_PRICE: f64 = 1e-9;
 
 struct Packer<'p> {
     snapshot: &'p Snapshot<'p>,
@@ -152,7 +153,7 @@ impl<'p> Packer<'p> {
         for (_, offer) in on_sale.filter(|(_, offer)| offer.price > LOWEST_PRICE && is_useful(&offer.room)) {
             rows.extend(coverage(&offer.room).map(|share| share / offer.price));
         }
-        let mut shares = prices::shares(&rows, demand.len());
+        let mut shares = shares(&rows, demand.len());
         // A resource in excess still gets a small price, so that using it counts for something.
         let floor = shares.iter().sum::<f64>().max(LOWEST_PRICE) * 0.005;
         shares.iter_mut().for_each(|share| *share += floor);
@@ -202,7 +203,16 @@ impl<'p> Packer<'p> {
                 (best, style.spares_quotas) = (thrifty, true);
             }
         }
-        let (mut last, pass) = (best.clone(), self.steps.get());
+        let pass = self.steps.get();
+        let reaches_pod_limit =
+            |bin: &Bin| i64::from(pods(std::slice::from_ref(bin))) == self.snapshot.market.offer(&bin.purchase).room[2];
+        if best.len() > 2 && best.iter().any(reaches_pod_limit) {
+            let sampled = self.build(all, quotas, Style { samples: true, offers: style.offers.max(8), ..style });
+            if self.is_better(&sampled, &best) {
+                (best, style.samples) = (sampled, true);
+            }
+        }
+        let mut last = best.clone();
         for round in 0..40 {
             if self.steps.get() + pass > effort / 2 {
                 break;

@@ -6,7 +6,7 @@ const EPSILON: f64 = 1e-9;
 ///
 /// A row is an offer: the share of the demand for each resource that a dollar of it covers. `y` is then the part of
 /// the lowest possible bill that each resource accounts for.
-pub(super) fn shares(rows: &[f64], width: usize) -> Vec<f64> {
+pub(crate) fn shares(rows: &[f64], width: usize) -> Vec<f64> {
     // Each line is one basic variable: its coefficients, then its value. The last line is the objective.
     let mut table: Vec<f64> = rows.chunks(width).flat_map(|row| row.iter().copied().chain([1.0])).collect();
     let (height, stride) = (rows.len() / width, width + 1);

@@ -68,8 +68,7 @@ impl<'a> Classes<'a> {
         let cluster = basis.input.cluster;
         let taints =
             cluster.pools.values().map(|it| &it.spec.taints).chain(cluster.nodes.values().map(|it| &it.taints));
-        let soft_taints =
-            taints.flatten().any(|it| it.effect == Effect::PreferNoSchedule && it.key != keys::SAVED_TAINT);
+        let soft_taints = taints.flatten().any(|it| it.effect == Effect::PreferNoSchedule && !it.is_for_steering());
         let mut rules = cluster.pools.values().flat_map(|pool| &pool.spec.requirements);
         let may_waive = basis.input.options.best_effort_min_values && rules.any(|rule| rule.min_values.is_some());
 
@@ -134,9 +133,9 @@ impl<'a> Classes<'a> {
                     roles.into_iter().partition(|role| groups[role.group].topology.is_none());
                 // It may have to share a node with a pod that needs such a type.
                 let is_tied = local.iter().any(|role| role.rule == Rule::Together);
-                spec.avoids_last_resort = likeness.movable
-                    && !is_tied
-                    && ordinary.will_do(&spec, &all.reaches[spec.reach], &requests, !wide.is_empty());
+                if likeness.movable && !is_tied {
+                    spec.avoids = ordinary.avoided(&spec, &all.reaches[spec.reach], &requests, !wide.is_empty());
+                }
                 let fit = all.fits.intern(spec);
                 let (requests, priority, waives_min_values) =
                     (requests.clone(), shape.priority, level.waives_min_values);

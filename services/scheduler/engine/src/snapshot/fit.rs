@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use tenon_model::keys;
 
-use super::market::{KindCache, Market, Order};
+use super::market::{KindCache, Market, Order, Pool};
 use super::reach::Reach;
 use crate::bits::Bits;
 
@@ -15,8 +15,25 @@ pub(crate) struct FitSpec {
     /// One DaemonSet of each list must run there.
     pub sought: Vec<Vec<usize>>,
     pub waives_min_values: bool,
-    /// Ordinary types will do, so it is bought no metal or accelerator.
-    pub avoids_last_resort: bool,
+    pub avoids: Avoids,
+}
+
+/// The types that it is not bought, since others will do.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Avoids {
+    #[default]
+    Nothing,
+    /// Such as metal and accelerators.
+    LastResort,
+    /// Those too that do not suit a pool whose pods turn over.
+    Unsuitable,
+}
+
+impl Avoids {
+    fn has(self, pool: &Pool, kind: usize) -> bool {
+        (self >= Self::LastResort && pool.last_resort.has(kind))
+            || (self == Self::Unsuitable && pool.unsuitable.has(kind))
+    }
 }
 
 impl FitSpec {
@@ -35,8 +52,8 @@ impl FitSpec {
                     kinds.intersect(&daemons.iter().flat_map(|daemon| running[*daemon].iter()).collect());
                 }
                 // A reservation is paid for, whatever runs on it.
-                if self.avoids_last_resort && market.sites[*at].reservation.is_none() {
-                    kinds.subtract(&pool.last_resort);
+                if self.avoids > Avoids::Nothing && market.sites[*at].reservation.is_none() {
+                    *kinds = kinds.iter().filter(|kind| !self.avoids.has(pool, *kind)).collect();
                 }
             }
             sites
@@ -48,22 +65,31 @@ impl FitSpec {
 /// Finds out which pods need no type of last resort.
 pub(super) struct OrdinaryTypes<'m> {
     market: &'m Market<'m>,
-    is_needed: bool,
+    /// Those that make a difference, the strictest first.
+    levels: Vec<Avoids>,
     kinds: FxHashMap<FitSpec, Vec<(usize, Bits)>>,
 }
 
 impl<'m> OrdinaryTypes<'m> {
     pub fn new(market: &'m Market<'m>) -> Self {
-        let is_needed = market.pools.iter().any(|pool| !pool.last_resort.is_empty());
-        Self { market, is_needed, kinds: FxHashMap::default() }
+        let any = |kinds: for<'p> fn(&'p Pool) -> &'p Bits| market.pools.iter().any(|pool| !kinds(pool).is_empty());
+        let levels = [(Avoids::Unsuitable, any(|it| &it.unsuitable)), (Avoids::LastResort, any(|it| &it.last_resort))];
+        Self {
+            market,
+            levels: levels.into_iter().filter(|it| it.1).map(|it| it.0).collect(),
+            kinds: FxHashMap::default(),
+        }
+    }
+
+    /// The most that a pod can do without.
+    pub fn avoided(&mut self, spec: &FitSpec, reach: &Reach, requests: &[i64], by_zone: bool) -> Avoids {
+        let mut levels = self.levels.clone().into_iter();
+        levels.find(|avoids| self.will_do(*avoids, spec, reach, requests, by_zone)).unwrap_or_default()
     }
 
     /// Whether an ordinary type holds a pod, in a pool as heavy as any that could. For a pod that minds its zone, that
     /// must be so in each.
-    pub fn will_do(&mut self, spec: &FitSpec, reach: &Reach, requests: &[i64], by_zone: bool) -> bool {
-        if !self.is_needed {
-            return false;
-        }
+    fn will_do(&mut self, avoids: Avoids, spec: &FitSpec, reach: &Reach, requests: &[i64], by_zone: bool) -> bool {
         let market = self.market;
         let order = Order { need: requests, quotas: &market.quotas, waives_min_values: spec.waives_min_values };
         let (mut heaviest, mut is_served) = (FxHashMap::default(), FxHashMap::default());
@@ -76,7 +102,7 @@ impl<'m> OrdinaryTypes<'m> {
             let holds = |is_allowed: &dyn Fn(usize) -> bool| {
                 market.cheapest(*at, order, f64::INFINITY, |kind| kinds.has(kind) && is_allowed(kind)).is_some()
             };
-            let is_ordinary = holds(&|kind| !market.pool_of(*at).last_resort.has(kind));
+            let is_ordinary = holds(&|kind| !avoids.has(market.pool_of(*at), kind));
             if is_ordinary || holds(&|_| true) {
                 heaviest.insert(zone, market.weight(*at));
                 is_served.insert(zone, is_ordinary);

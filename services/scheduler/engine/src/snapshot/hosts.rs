@@ -58,7 +58,7 @@ impl<'a> Machine<'a> {
     /// Those that it will have once it has booted.
     fn taints(&self) -> Vec<Taint> {
         let mut taints = self.node.map_or_else(Vec::new, |node| node.taints.clone());
-        taints.retain(|taint| ![keys::SAVED_TAINT, keys::STEERING_HOLD].contains(&taint.key.as_str()));
+        taints.retain(|taint| !taint.is_for_steering());
         if let Some(claim) = self.booting() {
             taints.retain(|taint| !claim.is_boot_taint(taint));
             if !self.node.is_some_and(Node::is_registered) {

@@ -52,6 +52,8 @@ pub(crate) struct Pool<'a> {
     pub allocatable: Vec<Amounts>,
     /// The types that are bought only for pods which no other fits.
     pub last_resort: Bits,
+    /// Those that come before them, but after all others: see [`lasting`](super::lasting).
+    pub unsuitable: Bits,
 }
 
 #[derive(Debug)]

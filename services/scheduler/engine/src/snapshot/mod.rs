@@ -8,6 +8,7 @@ mod fit;
 pub(crate) mod groups;
 mod hosts;
 pub(crate) mod labels;
+mod lasting;
 mod limits;
 pub(crate) mod market;
 mod open_labels;

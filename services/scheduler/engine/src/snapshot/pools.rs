@@ -12,6 +12,7 @@ use tenon_model::{Catalog, Cause, Conditions, NODES, NodePool, Offering, Operato
 use super::Basis;
 use super::amounts::{PLENTY, add};
 use super::labels::{EVENTUAL, canonical, combinations, values_of};
+use super::lasting::unsuitable;
 use super::limits::MOST_COMBINATIONS;
 use super::market::{KindCache, Limit, Market, MinValues, Offer, Pool, Site};
 use super::open_labels::{VariantIndex, variants};
@@ -81,6 +82,7 @@ impl<'a> Market<'a> {
             limits,
             min_values: rules.iter().filter_map(|(key, rules)| min_values(catalog, key, rules, &provided)).collect(),
             allocatable: catalog.instance_types.iter().map(room).collect(),
+            unsuitable: Bits::default(),
             last_resort: last_resort(basis.input, source, catalog),
         });
         if !possible {
@@ -98,6 +100,10 @@ impl<'a> Market<'a> {
         }
         let last = self.pools.len() - 1;
         (self.pools[last].sites.end, self.pools[last].sites_per_variant) = (self.sites.len(), bare.len());
+        if let Some(turnover) = basis.input.cluster.turnover.get(&source.name) {
+            let pool = &mut self.pools[last];
+            pool.unsuitable = unsuitable(turnover, &self.sites[pool.sites.clone()][..bare.len()], &pool.allocatable);
+        }
     }
 
     fn limits(&mut self, input: Input, pool: &'a NodePool, catalog: &Catalog) -> Vec<Limit<'a>> {

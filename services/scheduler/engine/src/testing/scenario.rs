@@ -26,7 +26,7 @@ impl Scenario {
     pub fn new(instance_types: Vec<InstanceType>, pools: impl IntoIterator<Item = NodePool>) -> Self {
         Self {
             cluster: pools.into_iter().map(|pool| Object::NodePool(pool.into())).collect(),
-            catalogs: [(node_class(), Arc::new(Catalog { instance_types, ..Catalog::default() }))].into(),
+            catalogs: catalogs(instance_types),
             ..Self::default()
         }
     }
@@ -168,6 +168,10 @@ pub fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Labels {
 
 pub fn node_class() -> NodeClassRef {
     NodeClassRef { group: "karpenter.kwok.sh".into(), kind: "KWOKNodeClass".into(), name: "default".into() }
+}
+
+pub fn catalogs(instance_types: Vec<InstanceType>) -> Catalogs {
+    [(node_class(), Arc::new(Catalog { instance_types, ..Catalog::default() }))].into()
 }
 
 /// A pool that allows everything.

@@ -203,20 +203,72 @@ fn the_taint_that_saves_room_is_ignored() {
     assert_eq!((removed(&plan), bought(&plan)), (vec!["idle"], vec![]));
 }
 
-#[test]
-fn a_pool_that_keeps_growing_back_evicts_only_for_large_savings_until_it_is_calm() {
+/// A full node that would be a third cheaper as another type, and a sparse one.
+fn overpriced() -> Scenario {
     let mut scenario = selling(vec![instance_type("dear", 8, 32, 0.6), instance_type("cheap", 8, 32, 0.4)]);
     add(&mut scenario, "full", "dear", &vec![app("web", 1); 7]);
     add(&mut scenario, "sparse", "dear", &[app("big", 2)]);
-    edit(&mut scenario.cluster.pools, "default", |pool| {
-        pool.settings.insert(keys::RECENT_REBOUNDS.into(), "10,20,30".into());
-    });
-    let plan = solve(&scenario);
-    assert_eq!((removed(&plan), plan.recheck), (vec!["sparse"], Some(at(910))));
-    assert_kept(&plan, "full", None, "grew back");
+    scenario
+}
 
-    scenario.now = at(930);
+#[test]
+fn where_pods_turn_over_only_a_saving_that_pays_soon_is_taken() {
+    let mut scenario = overpriced();
     assert_eq!(removed(&solve(&scenario)), ["full", "sparse"]);
+    let turnover = Turnover { pool: "default".into(), lifetime: 6 * 3600, ..Turnover::default() };
+    scenario.cluster.insert(Object::Turnover(turnover.into()));
+    let plan = solve(&scenario);
+    assert_eq!(removed(&plan), ["sparse"]);
+    assert_kept(&plan, "full", None, "counted on for 8m");
+}
+
+#[test]
+fn the_eviction_cost_moves_a_pool_from_thrift_to_calm() {
+    for (cost, nodes) in [("0s", &["full", "sparse"][..]), ("2h", &["sparse"]), ("24h", &[]), ("soon", &[])] {
+        let mut scenario = overpriced();
+        edit(&mut scenario.cluster.pools, "default", |pool| {
+            drop(pool.settings.insert(keys::EVICTION_COST.into(), cost.into()))
+        });
+        assert_eq!(removed(&solve(&scenario)), nodes, "{cost}");
+        assert_eq!(
+            scenario.cluster.pools["default"].budget_fault().is_some_and(|it| it.contains(keys::EVICTION_COST)),
+            cost == "soon"
+        );
+    }
+}
+
+#[test]
+fn a_node_that_has_stood_still_for_hours_is_replaced_for_less() {
+    let mut scenario = selling(vec![instance_type("L", 8, 32, 0.4), instance_type("other", 8, 32, 0.38)]);
+    add(&mut scenario, "full", "L", &[app("web", 8)]);
+    assert_eq!(solve(&scenario).moves, []);
+    scenario.wait(6 * 3600);
+    assert_eq!(bought(&solve(&scenario)), ["other"]);
+}
+
+#[test]
+fn tenons_own_deletion_costs_change_no_plan() {
+    let mut scenario = overpriced();
+    let plan = solve(&scenario);
+    scenario.cluster.pods.values_mut().for_each(|pod| Arc::make_mut(pod).scale_in_cost = Some(i32::MIN));
+    assert_eq!(solve(&scenario), plan);
+}
+
+#[test]
+fn no_move_uses_up_the_spare_room() {
+    let mut scenario = selling(vec![instance_type("L", 8, 32, 0.4)]);
+    add(&mut scenario, "full", "L", &[app("web", 8)]);
+    ["one", "two"].into_iter().for_each(|node| add(&mut scenario, node, "L", &[]));
+    let spare = Headroom {
+        buffer: Headroom::key_of_spare("default"),
+        shape: app("any", 4).into(),
+        hosts: vec!["".into(); 2],
+        generation: 0,
+    };
+    scenario.cluster.insert(Object::Headroom(spare.into()));
+    let plan = scenario.disrupt();
+    assert_eq!(removed(&plan), ["one"]);
+    assert_kept(&plan, "two", Some(Reason::Empty), "keeps room for 2 pods");
 }
 
 #[test]
@@ -237,20 +289,13 @@ fn estimated_prices_remove_nodes_but_replace_none() {
 }
 
 #[test]
-fn no_more_moves_begin_while_many_are_under_way() {
-    let moves_beside = |under_way: usize| {
-        let mut scenario = selling(vec![instance_type("L", 8, 32, 0.4)]);
-        add(&mut scenario, "one", "L", &[app("web", 2)]);
-        add(&mut scenario, "two", "L", &[app("db", 2)]);
-        for name in (0..under_way).map(|number| format!("leaving-{number}")) {
-            add(&mut scenario, &name, "L", &[]);
-            let (kind, reason) = (tenon_model::conditions::DISRUPTION_REASON.into(), "Underutilized".into());
-            let condition =
-                tenon_model::Condition { kind, reason, status: tenon_model::Status::True, ..Default::default() };
-            let claim = scenario.cluster.claims.get_mut(name.as_str()).unwrap();
-            std::sync::Arc::make_mut(claim).status.conditions.0.push(condition);
-        }
-        tenon_engine::disrupt(scenario.input()).moves.len()
-    };
-    assert_eq!([7, 8].map(moves_beside), [1, 0]);
+fn nothing_is_bought_for_a_consolidation_that_has_lost_its_room() {
+    let launches = ["Underutilized", "Drifted"].map(|reason| {
+        let mut scenario = standard();
+        add(&mut scenario, "leaving", "L", &[app("web", 2)]);
+        set_condition(&mut scenario, "leaving", conditions::DISRUPTION_REASON);
+        edit(&mut scenario.cluster.claims, "leaving", |claim| claim.status.conditions.0[1].reason = reason.into());
+        scenario.provision().launches.len()
+    });
+    assert_eq!(launches, [0, 1]);
 }

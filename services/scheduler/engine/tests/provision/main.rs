@@ -8,6 +8,7 @@ mod price;
 mod random;
 mod rejections;
 mod topology;
+mod turnover;
 mod volumes;
 
 use std::sync::Arc;

@@ -118,12 +118,15 @@ impl<'s> Layout<'s> {
         for &host in brief.removable.iter().chain(brief.destinations.iter().filter(|host| !removable.has(**host))) {
             let pods = planner.candidates[host].iter().filter(|_| removable.has(host)).flat_map(|it| &it.pods);
             let classes: Vec<_> = pods.map(|pod| planner.preferences_held[*pod]).collect();
-            let (room, saving) = (planner.state.room(host), planner.ceiling(&[host]).max(0.0));
+            let (room, saving) = (planner.state.room(host), planner.saving(host).max(0.0));
             let set = |id: usize| {
                 add(&mut demand, &snapshot.classes[id].requests, 1);
                 *by_class.entry(id).or_insert_with(|| {
                     // With nothing on sale for it, a pod must not be left over.
-                    let value = planner.worth.of(id).map_or(2.0 * saving, |worth| worth * brief.markup);
+                    let value = planner
+                        .worth
+                        .of(id)
+                        .map_or(2.0 * saving, |worth| worth * brief.markup * (1.0 + planner.appraisals[host].overlap));
                     layout.add_set(planner, id, value, &mut by_group)
                 })
             };
