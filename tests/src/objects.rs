@@ -124,3 +124,7 @@ pub fn pdb(app: &str, min_available: usize) -> Value {
         "spec": {"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}},
     })
 }
+
+pub fn commitment(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "tenon.dev/v1alpha1", "kind": "Commitment", "metadata": {"name": name}, "spec": spec})
+}

@@ -42,6 +42,23 @@ pub struct Cloud {
     pub crd: Value,
 }
 
+impl Cloud {
+    /// What `tenon plan --from-cloud` makes of `objects`, with only the variables that are `kept`. `dir` has its cache.
+    pub async fn plan(&self, installed_as: &str, kept: impl Fn(&str) -> bool, objects: &[Value], dir: &Path) -> Value {
+        let (program, file) = (dir.join(installed_as), dir.join("objects.json"));
+        if !program.exists() {
+            std::os::unix::fs::symlink(&self.program, program).unwrap();
+        }
+        std::fs::write(&file, serde_json::to_string(objects).unwrap()).unwrap();
+        let mut command = tokio::process::Command::new(&self.program);
+        command.env_clear().envs(self.env.iter().filter(|(name, _)| kept(name)).cloned());
+        command.env("PATH", dir).env("TENON_CACHE_DIR", dir).args(["plan", "--from-cloud", "-o", "json", "-f"]);
+        let output = command.arg(file).output().await.unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        serde_json::from_slice(&output.stdout).unwrap()
+    }
+}
+
 struct Replica {
     role: Role,
     index: usize,

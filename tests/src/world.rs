@@ -25,7 +25,7 @@ use crate::{Cloud, Json, Role, Services, View, objects};
 pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Each kind that tests name: its group, its version and whether it is namespaced.
-const KINDS: [(&str, &str, &str, bool); 29] = [
+const KINDS: [(&str, &str, &str, bool); 30] = [
     ("Node", "", "v1", false),
     ("Pod", "", "v1", true),
     ("Event", "", "v1", true),
@@ -35,6 +35,7 @@ const KINDS: [(&str, &str, &str, bool); 29] = [
     ("KWOKNodeClass", "karpenter.kwok.sh", "v1alpha1", false),
     ("NodeOverlay", "karpenter.sh", "v1alpha1", false),
     ("CapacityBuffer", "autoscaling.x-k8s.io", "v1beta1", true),
+    ("Commitment", "tenon.dev", "v1alpha1", false),
     ("PodTemplate", "", "v1", true),
     ("Deployment", "apps", "v1", true),
     ("DaemonSet", "apps", "v1", true),

@@ -1,5 +1,6 @@
 {{- define "tenon.clusterState.read" }}
 - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [get, list, watch]}
+- {apiGroups: [tenon.dev], resources: [commitments], verbs: [list, watch]}
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
 - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
@@ -51,7 +52,7 @@
 {{- define "tenon.clusterState.lease" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote .leaseName }}], verbs: [get, update]}
-# What `tenon explain` and `tenon history` read, and what the next leader needs.
+# What the `tenon` command reads, and what the next leader needs.
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames:
@@ -60,6 +61,7 @@
     - tenon-node-reasons
     {{- range until 16 }}
     - tenon-history-{{ . }}
+    - tenon-catalog-{{ . }}
     {{- end }}
   verbs: [get, create, patch]
 {{- end }}

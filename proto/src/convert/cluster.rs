@@ -5,7 +5,8 @@ use crate::cluster::v1 as pb;
 
 enums! {
     Status => pb::Status { True False Unknown }
-    Reason => pb::Reason { Empty Underutilized Drifted Expired DaemonSetPending }
+    Reason => pb::Reason { Empty Underutilized Drifted Expired DaemonSetPending OnDemandShort }
+    CommitmentUnit => pb::CommitmentUnit { Instances Vcpus Dollars }
     ConsolidationPolicy => pb::ConsolidationPolicy { WhenEmpty WhenEmptyOrUnderutilized Balanced }
 }
 
@@ -22,6 +23,7 @@ messages! {
     NodeClassRef => pb::NodeClassRef { group kind name }
     NodeClass => pb::NodeClass { reference uid generation deleted finalizers conditions json }
     NodeOverlay => pb::NodeOverlay { name generation requirements price capacity weight invalid conditions }
+    Commitment => pb::Commitment { name requirements unit quantity price expires }
     Buffer => pb::Buffer { key generation source replicas percentage limits invalid conditions }
     Headroom => pb::Headroom { buffer generation shape hosts }
     NodeClaim => pb::NodeClaim { name uid generation created deleted finalizers labels annotations spec requests status }
@@ -78,7 +80,6 @@ messages! {
     }
     Choice => pb::Choice { instance_type zone capacity_type price }
     Placement => pb::Placement { node claim pods slots }
-    Move => pb::Move { reason removals launches placements }
     Removal => pb::Removal { claim claim_uid node price pods }
     Unschedulable => pb::Unschedulable { pods reason causes }
     Finding => pb::Finding { kind key generation fault }
@@ -108,7 +109,7 @@ macro_rules! kinds {
 kinds! {
     NodePool NodeClass NodeClaim Node Pod DaemonSet Namespace Pdb VolumeClaim Volume StorageClass CsiNode LearntLimits
     UnavailableOffering Unreadable Attachment Backoff SchedulerRejection NodeOverlay Buffer Headroom Deployment ReplicaSet StatefulSet
-    ReplicationController OtherOwner ObservedRoom ObservedTaints Brake Turnover
+    ReplicationController OtherOwner ObservedRoom ObservedTaints Brake Turnover Commitment
 }
 
 impl Convert<String> for Code {
@@ -118,6 +119,25 @@ impl Convert<String> for Code {
 
     fn from_wire(wire: String) -> Result<Self, Invalid> {
         Ok(Self::named(&wire))
+    }
+}
+
+/// Unlike a price, its saving may be negative.
+impl Convert<pb::Move> for Move {
+    fn to_wire(&self) -> pb::Move {
+        let (removals, launches, placements) =
+            (self.removals.to_wire(), self.launches.to_wire(), self.placements.to_wire());
+        pb::Move { reason: self.reason.to_wire(), removals, launches, placements, saving: self.saving }
+    }
+
+    fn from_wire(wire: pb::Move) -> Result<Self, Invalid> {
+        Ok(Self {
+            reason: Convert::from_wire(wire.reason).map_err(|error| error.within("reason"))?,
+            removals: Convert::from_wire(wire.removals).map_err(|error| error.within("removals"))?,
+            launches: Convert::from_wire(wire.launches).map_err(|error| error.within("launches"))?,
+            placements: Convert::from_wire(wire.placements).map_err(|error| error.within("placements"))?,
+            saving: if wire.saving.is_finite() { wire.saving } else { 0.0 },
+        })
     }
 }
 

@@ -13,7 +13,7 @@ enums! {
 messages! {
     Requirement => pb::Requirement { key operator values min_values }
     Taint => pb::Taint { key value effect }
-    InstanceType => pb::InstanceType { name labels capacity allocatable attach_limits offerings last_resort }
+    InstanceType => pb::InstanceType { name labels capacity allocatable attach_limits offerings last_resort burstable }
     Offering => pb::Offering { labels price available reservation }
     Reservation => pb::Reservation { id remaining }
     Shortage => pb::Shortage { scope message }

@@ -6,12 +6,15 @@ pub mod control_plane;
 mod convert;
 mod crds;
 mod doctor;
+mod html;
+mod input;
 mod inspect;
 mod manifest;
 mod plan;
 mod ports;
 pub mod process;
 mod serve;
+mod simulate;
 mod snapshot;
 mod text;
 mod up;
@@ -29,8 +32,12 @@ pub use ports::free_port;
 enum Command {
     /// Run the autoscaler until interrupted; with no flags, on a local cluster with a demonstration
     Up(up::Args),
-    /// Show what would be launched and removed, and at what price; needs no cluster
+    /// Show what would be launched and removed, and what that would save; needs no cluster
     Plan(plan::Args),
+    /// Play changing demand on simulated time, and show the bill, the evictions and the waiting
+    Simulate(simulate::Args),
+    /// List or export the instance types and their prices, or draft Commitments
+    Catalog(catalog::command::Args),
     /// Say why a pod is pending, why a node stays or goes, or what holds a pool up
     Explain(inspect::explain::Args),
     /// Show the timeline of launches and disruptions
@@ -68,6 +75,8 @@ pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Up(args) => block_on(up::run(args)),
         Command::Plan(args) => block_on(plan::run(args)),
+        Command::Simulate(args) => block_on(simulate::run(args)),
+        Command::Catalog(args) => block_on(catalog::command::run(args)),
         Command::Explain(args) => block_on(inspect::explain::run(args)),
         Command::History(args) => block_on(inspect::history::run(args)),
         Command::Top(args) => block_on(inspect::top::run(args)),

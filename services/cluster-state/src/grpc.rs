@@ -92,7 +92,7 @@ impl ClusterStateService for Server {
         let request = request.into_inner();
         let plan: Plan = Convert::from_wire(request.plan)?;
         let outcome = leader.submit(&request.lease_id, request.revision.unwrap_or_default(), plan).await?;
-        self.metrics.priced(request.pool_prices);
+        self.metrics.priced(request.pool_prices, request.spending.unwrap_or_default());
         Ok(Response::new(outcome))
     }
 }

@@ -73,6 +73,7 @@ impl Replica {
         };
         let (shelf, mut tasks) = (calls.shelf(), JoinSet::new());
         let keeping = records::keep(calls.shelf(), self.mirror.clone(), history.clone(), reasons.clone());
+        let catalogs = records::keep_catalogs(calls.shelf(), self.mirror.clone(), self.providers.clone());
         let reports =
             Reports { events: Events::start(&calls.clients.events), metrics, history: history.clone(), reasons };
         let mut executor = Executor::new(self.settings, calls, reports);
@@ -80,6 +81,7 @@ impl Replica {
             executor.run(Core::is_leading).await?;
             let _counting = self.metrics.observe(&self.mirror);
             tasks.spawn(keeping);
+            tasks.spawn(catalogs);
             for provider in self.providers.clone() {
                 let inbox = executor.inbox.clone();
                 tasks.spawn(async move { provider.listen(|notice| inbox.notify(provider.id, notice)).await });

@@ -32,7 +32,7 @@ pub struct Args {
     #[command(flatten)]
     pub kube: KubeArgs,
 
-    /// The catalogue, in the format of Karpenter's KWOK provider [default: its 144 types]
+    /// The catalogue: a CSV table of EC2's types, or JSON in the format of Karpenter's KWOK provider [default: its 144 types]
     #[arg(long, visible_alias = "instance-types-file-path", env = "INSTANCE_TYPES_FILE_PATH", value_name = "FILE")]
     pub instance_types: Option<PathBuf>,
 

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use tenon_engine::{Input, Options};
+use tenon_engine::{Bill, Input, Options};
 use tenon_model::{Cluster, Plan, Scope};
-use tenon_proto::cluster::v1::WorkKind;
+use tenon_proto::cluster::v1::{Spending, WorkKind};
 use tonic::Status;
 
 use crate::cache::Cache;
@@ -20,6 +20,26 @@ use crate::catalogs::Catalogues;
 const SEED: u64 = 0;
 
 type ByController<M> = Family<[(&'static str, &'static str); 1], M, fn() -> M>;
+
+#[derive(Default)]
+pub struct Prices {
+    /// At list prices.
+    pub by_pool: BTreeMap<String, f64>,
+    pub spending: Spending,
+}
+
+impl Prices {
+    fn of(bill: &Bill) -> Self {
+        let mut prices = Self::default();
+        for (machine, pool) in bill.machines.iter().filter_map(|it| Some((it, it.claim?.pool().unwrap_or_default()))) {
+            *prices.by_pool.entry(pool.to_owned()).or_default() += machine.list_price.unwrap_or(0.0);
+            *prices.spending.pool_paid.entry(pool.to_owned()).or_default() += machine.paid;
+        }
+        prices.spending.commitment_use =
+            bill.commitments.iter().map(|(it, used)| (it.name.to_string(), *used)).collect();
+        prices
+    }
+}
 
 pub struct Solver {
     pub cache: Arc<Cache>,
@@ -36,12 +56,7 @@ impl Solver {
     }
 
     /// The plan for a scope, and what each pool's nodes cost.
-    pub async fn solve(
-        &self,
-        kind: WorkKind,
-        scope: Scope,
-        cluster: Arc<Cluster>,
-    ) -> Result<(Plan, BTreeMap<String, f64>), Status> {
+    pub async fn solve(&self, kind: WorkKind, scope: Scope, cluster: Arc<Cluster>) -> Result<(Plan, Prices), Status> {
         let (controller, engine): (_, fn(Input) -> Plan) = match kind {
             WorkKind::Provision => ("provisioner", tenon_engine::provision),
             WorkKind::Disrupt => ("disruption", tenon_engine::disrupt),
@@ -59,7 +74,7 @@ impl Solver {
                 let mut plan = engine(Input { cluster: &scope.narrow(cluster.clone()), ..input });
                 scope.trim(&mut plan);
                 plan.findings.extend(findings);
-                (plan, tenon_engine::pool_prices(input))
+                (plan, Prices::of(&Bill::new(input)))
             })
         });
         let solved = solving.await.map_err(|error| Status::internal(format!("the engine failed: {error}")))?;

@@ -56,12 +56,13 @@ async fn carry_out(client: &mut ClusterState, solver: &Solver, work: LeaseWorkRe
     let view = timeout(CATCH_UP, solver.cache.at_least(work.revision.unwrap_or_default())).await.ok().flatten();
     let view = view.ok_or_else(|| Status::deadline_exceeded("the copy of the state is behind the work"))?;
     let scope = Scope(work.pools.iter().map(|pool| Key::from(pool.as_str())).collect());
-    let (plan, pool_prices) = solver.solve(work.kind(), scope, view.cluster).await?;
+    let (plan, prices) = solver.solve(work.kind(), scope, view.cluster).await?;
     let mut request = Request::new(SubmitPlanRequest {
         lease_id: work.lease_id,
         revision: Some(view.revision),
         plan: plan.to_wire(),
-        pool_prices,
+        pool_prices: prices.by_pool,
+        spending: Some(prices.spending),
     });
     request.set_timeout(COMMIT_TIMEOUT);
     let outcome = client.submit_plan(request).await?.into_inner();

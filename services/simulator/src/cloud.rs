@@ -33,8 +33,8 @@ pub struct Cloud {
     /// By provider ID.
     pub machines: BTreeMap<String, Machine>,
     pub bought: u32,
-    /// Dollars an hour, as of the last call.
-    pub price: f64,
+    /// How many are paid for, as of the last call.
+    pub live: u32,
     /// Those that have not been acknowledged.
     pub notices: BTreeMap<Key, Notice>,
     /// By ID: the provider IDs that each has bought.
@@ -106,9 +106,8 @@ impl Cloud {
         })
     }
 
-    pub fn reprice(&mut self) {
-        self.price =
-            self.machines.values().map(|it| &it.instance).filter(|it| !it.is_terminating).map(|it| it.price).sum();
+    pub fn recount(&mut self) {
+        self.live = self.machines.values().filter(|it| !it.instance.is_terminating).count() as u32;
     }
 
     pub fn find(&mut self, wanted: &InstanceRef) -> Option<&mut Machine> {

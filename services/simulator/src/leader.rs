@@ -13,6 +13,7 @@ use tenon_model::{Catalogs, Key, Kind, Plan, Scope};
 
 use crate::api::{ApiServer, Stored};
 use crate::requests::{Request, Response};
+use crate::scenario::Scenario;
 use crate::time::{Agenda, seconds_after};
 
 const RELIST_INTERVAL: u64 = 600;
@@ -21,9 +22,22 @@ const DECISION_AGE: u64 = 15;
 /// For so many seconds a search that found nothing is not repeated on the same state. Here no catalogue changes.
 const SAME_ANSWER: u64 = 1800;
 const WORKERS: usize = 2;
-const WATCHED: [Kind; 10] = {
+const WATCHED: [Kind; 12] = {
     use Kind::*;
-    [NodePool, NodeClass, NodeClaim, Node, Pod, DaemonSet, Deployment, ReplicaSet, StatefulSet, Pdb]
+    [
+        NodePool,
+        NodeClass,
+        NodeClaim,
+        Node,
+        Pod,
+        DaemonSet,
+        Deployment,
+        ReplicaSet,
+        StatefulSet,
+        Pdb,
+        Namespace,
+        Commitment,
+    ]
 };
 
 pub struct Leader {
@@ -42,6 +56,7 @@ pub struct Leader {
     blind: VecDeque<(Timestamp, Timestamp)>,
     calls: BTreeMap<u64, (Task, Vec<Option<Reply>>)>,
     groups: u64,
+    options: Options,
     idle_workers: Vec<Key>,
     /// By lease.
     busy_workers: BTreeMap<Key, Key>,
@@ -57,8 +72,9 @@ pub struct Turn {
 }
 
 impl Leader {
-    pub fn new(term: u64, seed: u64, api: &ApiServer, provider: Provider, schedulers: usize) -> Self {
+    pub fn new(term: u64, seed: u64, api: &ApiServer, provider: Provider, scenario: &Scenario) -> Self {
         let mut state = State::default();
+        state.static_capacity = true;
         state.providers.insert(provider.id, provider);
         let mut leader = Self {
             term,
@@ -72,9 +88,10 @@ impl Leader {
             blind: VecDeque::new(),
             calls: BTreeMap::new(),
             groups: 0,
-            idle_workers: (0..schedulers * WORKERS).map(|it| format!("s{}", it / WORKERS).into()).collect(),
+            idle_workers: (0..scenario.schedulers * WORKERS).map(|it| format!("s{}", it / WORKERS).into()).collect(),
             busy_workers: BTreeMap::new(),
             fruitless: None,
+            options: scenario.options,
         };
         leader.relist(api);
         leader
@@ -188,7 +205,7 @@ impl Leader {
         let (engine, scope) = (if is_search { tenon_engine::disrupt } else { tenon_engine::provision }, &asked.1);
         let narrowed = (*scope != Scope::default()).then(|| scope.narrow(Arc::new(self.state.cluster.clone())));
         let cluster = narrowed.as_deref().unwrap_or(&self.state.cluster);
-        let mut plan = engine(Input { cluster, catalogs, now, seed: 0, options: Options::default() });
+        let mut plan = engine(Input { cluster, catalogs, now, seed: 0, options: self.options });
         scope.trim(&mut plan);
         if is_search && plan.moves.is_empty() {
             let until = plan.recheck.unwrap_or(Timestamp::MAX).min(seconds_after(now, SAME_ANSWER));

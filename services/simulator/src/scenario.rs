@@ -1,5 +1,6 @@
 //! What a run is made of. Times are in seconds.
 
+use tenon_engine::Options;
 use tenon_model::{Catalogs, NodePool, Object, PodShape};
 
 #[derive(Debug, Clone, Default)]
@@ -14,6 +15,7 @@ pub struct Scenario {
     /// The provider buys machines in batches.
     pub batches: bool,
     pub schedulers: usize,
+    pub options: Options,
     /// The least and the most that a machine takes to join.
     pub boot: (u64, u64),
     /// Each with its time.

@@ -220,17 +220,18 @@ mod upstream {
     #[tokio::test]
     async fn karpenters_crds_give_the_same_verdicts_and_have_the_same_shape() {
         let shared = std::env::var("TENON_SHARED").expect("the feature `shared` needs the folder in TENON_SHARED");
+        let karpenters = || tenon_k8s::crds::all().into_iter().filter(|it| it.spec.group != "tenon.dev");
         let read = |ours: CustomResourceDefinition| {
             let path = format!("{shared}/outside/crds/{}_{}.yaml", ours.spec.group, ours.spec.names.plural);
             serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
         };
-        let world = api_server(tenon_k8s::crds::all().into_iter().map(read).collect()).await;
+        let world = api_server(karpenters().map(read).collect()).await;
         check_pools(&world.client).await;
         check_claims_and_classes(&world.client).await;
 
         // A dry run under another group gives ours the server's defaults too.
         let api = Api::<CustomResourceDefinition>::all(world.client.clone());
-        for mut ours in tenon_k8s::crds::all() {
+        for mut ours in karpenters() {
             let theirs = api.get(&ours.name_any()).await.unwrap();
             ours.spec.group = "example.com".into();
             ours.metadata.name = Some(format!("{}.example.com", ours.spec.names.plural));

@@ -37,7 +37,7 @@ pub async fn until_it_says(world: &World, line: &str, parts: &[&str]) -> String 
     }
 }
 
-async fn json_with(world: &World, line: &str, parts: &[&str]) -> Value {
+pub async fn json_with(world: &World, line: &str, parts: &[&str]) -> Value {
     serde_json::from_str(&until_it_says(world, &format!("{line} -o json"), parts).await).unwrap()
 }
 

@@ -11,6 +11,7 @@ mod leadership;
 mod monitoring;
 mod provider;
 mod replacement;
+mod savings;
 mod scaling;
 mod simulator;
 mod stuck;

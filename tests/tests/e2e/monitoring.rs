@@ -118,6 +118,11 @@ async fn the_metrics_tell_what_happened_and_serve_the_dashboard_and_alerts() {
     }
     world.delete("Deployment", "huge").await;
     until_metric(&world, "karpenter_scheduler_unschedulable_pods_count", "", |count| count == 0.0).await;
+    world.apply([commitment("small", json!({"instances": 4, "dollarsPerHour": 0.2}))]).await;
+    until_metric(&world, "tenon_commitment_used_ratio", "small", |share| share == 0.25).await;
+    until_metric(&world, "tenon_commitment_waste_dollars_per_hour", "", |it| (it - 0.15).abs() < 1e-9).await;
+    until_metric(&world, "tenon_nodepool_paid_dollars_per_hour", "default", |it| (it - 0.05).abs() < 1e-9).await;
+
     world.apply([deployment("unlucky", 1, "1", &[in_pool("sold-out")])]).await;
     until_metric(&world, "karpenter_cloudprovider_errors_total", "InsufficientCapacityError", |count| count > 0.0)
         .await;

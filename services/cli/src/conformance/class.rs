@@ -44,16 +44,9 @@ impl Class {
             "metadata": {"name": name, "uid": uid, "generation": 1, "annotations": map(&given["metadata"]["annotations"])},
             "spec": map(&given["spec"]),
         });
-        // No machine is meant to join anything.
-        let cluster = pb::ClusterFacts {
-            kubernetes_version: version.into(),
-            endpoint: "https://conformance.invalid".into(),
-            ca_bundle: rcgen::generate_simple_self_signed([name.clone()])?.cert.pem(),
-            dns_address: "10.96.0.10".into(),
-        };
         Ok(Self {
             reference: NodeClassRef { group: group.clone(), kind: kind.clone(), name },
-            cluster: Some(cluster),
+            cluster: Some(placeholder_cluster(version)?),
             object,
         })
     }
@@ -95,8 +88,18 @@ impl Class {
     }
 }
 
+/// For calls that need a cluster, where no machine is meant to join one.
+pub(crate) fn placeholder_cluster(version: &str) -> anyhow::Result<pb::ClusterFacts> {
+    Ok(pb::ClusterFacts {
+        kubernetes_version: version.into(),
+        endpoint: "https://conformance.invalid".into(),
+        ca_bundle: rcgen::generate_simple_self_signed(["conformance.invalid".into()])?.cert.pem(),
+        dns_address: "10.96.0.10".into(),
+    })
+}
+
 /// The status that cluster-state would write, and its Ready condition.
-pub(super) fn status_of(reply: &pb::ResolveNodeClassResponse) -> anyhow::Result<(Value, &pb::NodeClassCondition)> {
+pub(crate) fn status_of(reply: &pb::ResolveNodeClassResponse) -> anyhow::Result<(Value, &pb::NodeClassCondition)> {
     let mut status: Map<_, _> = match reply.status_json.as_str() {
         "" => Map::new(),
         text => serde_json::from_str(text).context("`status_json` is no JSON object")?,

@@ -16,6 +16,7 @@ use tenon_proto::provider::v1::Capability;
 use tenon_rpc::{Channel, TlsArgs};
 
 use self::class::Class;
+pub(crate) use self::class::{placeholder_cluster, status_of};
 use self::launching::Launcher;
 use self::provider::Provider;
 use self::reading::Pick;

@@ -1,6 +1,6 @@
 //! `tenon history`: launches and disruptions, in the order in which they happened.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,7 +11,7 @@ use tenon_model::duration;
 use super::Common;
 use super::records::{Part, Records};
 use super::style::{Cell, Page, Tone, clock};
-use crate::text::{self, count, dollars};
+use crate::text::{self, HOURS_A_MONTH, count, dollars, rounded};
 
 const DEFAULT_TAIL: usize = 100;
 /// Enough to tell traces apart, and to find the rest in the JSON.
@@ -22,8 +22,8 @@ pub(crate) struct Args {
     /// Only this NodeClaim or Node, with what it replaced and what replaced it; or only this NodePool or trace
     name: Option<String>,
 
-    /// Only what is newer than this, such as 30m or 2h
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    /// Only what is newer than this, such as 30m, 2h or 7d
+    #[arg(long, value_name = "DURATION", value_parser = text::duration)]
     since: Option<Duration>,
 
     /// Only the last so many [default: 100 in a terminal, or else all]
@@ -45,7 +45,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     };
     entries.retain(|entry| args.since.is_none_or(|since| duration::between(entry.time, now) <= since));
     let last = |count: Option<usize>| &entries[entries.len().saturating_sub(count.unwrap_or(usize::MAX))..];
-    args.common.print(&json!({"history": last(args.tail)}), |page| {
+    let savings = Savings::of(&entries);
+    args.common.print(&json!({"history": last(args.tail), "savings": savings}), |page| {
         let shown = last(args.tail.or(page.width.map(|_| DEFAULT_TAIL)));
         if entries.is_empty() {
             let filtered = args.name.is_some() || args.since.is_some();
@@ -59,7 +60,49 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             let earlier = count(entries.len() - shown.len(), "earlier step");
             page.line(&[(Tone::Faint, &format!("--tail {} adds {earlier}", entries.len()))]);
         }
+        savings.write(page);
     })
+}
+
+/// What the moves that were completed took off the bill, in dollars an hour.
+#[derive(Default, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Savings<'a> {
+    per_hour: f64,
+    by_node_pool: BTreeMap<&'a str, f64>,
+    by_move: BTreeMap<&'a str, f64>,
+}
+
+impl<'a> Savings<'a> {
+    fn of(entries: &'a [Entry]) -> Self {
+        let mut all = Self::default();
+        for entry in entries.iter().filter(|entry| entry.event == Step::Deleted) {
+            let Some(saving) = entry.saving_per_hour else { continue };
+            let (pool, id) = (all.by_node_pool.entry(&entry.node_pool), all.by_move.entry(&entry.move_id));
+            for sum in [&mut all.per_hour, pool.or_default(), id.or_default()] {
+                *sum = rounded(*sum + saving);
+            }
+        }
+        all
+    }
+
+    fn write(&self, page: &mut Page) {
+        if !self.by_move.is_empty() {
+            let monthly = dollars(self.per_hour * HOURS_A_MONTH, 0);
+            page.heading(&format!(
+                "{}: {}, or {monthly} a month",
+                count(self.by_move.len(), "move"),
+                effect(self.per_hour)
+            ));
+            let row =
+                |(pool, saving): (&&str, &f64)| vec![(Tone::Plain, (*pool).to_owned()), (Tone::Plain, effect(*saving))];
+            page.table("  ", &Vec::from_iter(self.by_node_pool.iter().map(row)));
+        }
+    }
+}
+
+fn effect(saving: f64) -> String {
+    format!("{} {} an hour", if saving < 0.0 { "added" } else { "saved" }, dollars(saving, 3))
 }
 
 pub(super) fn about(history: &[Entry], name: &str) -> Vec<Entry> {
@@ -97,7 +140,9 @@ fn row(entry: &Entry, now: Timestamp, short: bool) -> Vec<Cell> {
     };
     let related =
         (!relation.is_empty() && !entry.related.is_empty()).then(|| format!("{relation} {}", entry.related.join(", ")));
-    let details: Vec<_> = related.into_iter().chain(Some(entry.message.clone()).filter(|it| !it.is_empty())).collect();
+    let saving = entry.saving_per_hour.filter(|it| entry.event == Step::Deleted && it.abs() >= 0.0005).map(effect);
+    let details: Vec<_> =
+        related.into_iter().chain(saving).chain(Some(entry.message.clone()).filter(|it| !it.is_empty())).collect();
     let reason = match (entry.event, entry.reason.as_str()) {
         (Step::Deleted, "") => "not by Tenon".to_owned(),
         (Step::Ready, _) | (_, "") => details.join("; "),

@@ -53,6 +53,11 @@ impl<'a> Machine<'a> {
         machines
     }
 
+    /// Its claim's, or else its Node's.
+    pub(super) fn name(&self) -> &'a str {
+        self.claim.map(|claim| &*claim.name).or(self.node.map(|node| &*node.name)).unwrap_or_default()
+    }
+
     pub(super) fn is_called(&self, name: &str) -> bool {
         self.node.is_some_and(|node| *node.name == *name) || self.claim.is_some_and(|claim| *claim.name == *name)
     }

@@ -7,6 +7,7 @@ pub(crate) mod history;
 mod machine;
 mod objects;
 mod pending;
+mod prices;
 mod records;
 mod style;
 pub(crate) mod top;

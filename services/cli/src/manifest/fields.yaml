@@ -65,6 +65,12 @@ PodTemplate: {metadata: *metadata, template: *template}
 Deployment:
   metadata: *metadata
   spec: {replicas: all, strategy: all, template: *template}
+Rollout:
+  metadata: *metadata
+  spec: {replicas: all, template: *template, workloadRef: all}
+HorizontalPodAutoscaler:
+  metadata: *metadata
+  spec: {scaleTargetRef: all, minReplicas: all, maxReplicas: all}
 ReplicaSet: &replicated
   metadata: *metadata
   spec: {replicas: all, template: *template}
@@ -106,6 +112,26 @@ NodeClaim:
     lastPodEventTime: all
     conditions: {type: all, status: all, reason: all, lastTransitionTime: all, observedGeneration: all}
 NodeOverlay: {metadata: *metadata, spec: all}
+Commitment: {metadata: *metadata, spec: all}
+# Of a node class, what its catalogue depends on: no user data and no tags.
+KWOKNodeClass: {metadata: *metadata}
+EC2NodeClass:
+  metadata: *metadata
+  spec:
+    amiFamily: all
+    amiSelectorTerms: all
+    blockDeviceMappings: {deviceName: all, rootVolume: flag, ebs: {volumeSize: all}}
+    capacityReservationSelectorTerms: all
+    instanceProfile: all
+    instanceStorePolicy: all
+    kubelet: all
+    role: all
+    securityGroupSelectorTerms: all
+    subnetSelectorTerms: all
+  status: {subnets: {zone: all, zoneID: all}}
+AKSNodeClass:
+  metadata: *metadata
+  spec: {imageFamily: all, kubelet: all, maxPods: all, osDiskSizeGB: all, security: all}
 CapacityBuffer: {metadata: *metadata, spec: all}
 
 PersistentVolumeClaim:

@@ -14,11 +14,14 @@ const fn kind(group: &'static str, version: &'static str, kind: &'static str) ->
 
 /// What a plan reads and a snapshot saves. Each has an entry in `fields.yaml`. Nodes come before pods, so that a
 /// snapshot never shows a node as emptier than it was.
-pub(crate) const PLANNED: [KnownKind; 22] = [
+pub(crate) const PLANNED: [KnownKind; 25] = [
     kind("karpenter.sh", "v1", "NodePool"),
     kind("karpenter.sh", "v1", "NodeClaim"),
     kind("karpenter.sh", "v1alpha1", "NodeOverlay"),
     kind("autoscaling.x-k8s.io", "v1beta1", "CapacityBuffer"),
+    kind("tenon.dev", "v1alpha1", "Commitment"),
+    kind("argoproj.io", "v1alpha1", "Rollout"),
+    kind("autoscaling", "v2", "HorizontalPodAutoscaler"),
     kind("", "v1", "Node"),
     kind("", "v1", "Namespace"),
     kind("", "v1", "LimitRange"),
@@ -51,7 +54,12 @@ impl KnownKind {
 
     /// A cluster that has never had an autoscaler lacks these.
     pub(crate) fn is_custom(&self) -> bool {
-        ["karpenter.sh", "autoscaling.x-k8s.io"].contains(&self.group)
+        self.group.contains('.') && !self.group.ends_with(".k8s.io")
+    }
+
+    /// A plan can do without these, so nobody needs the right to list them.
+    pub(crate) fn is_optional(&self) -> bool {
+        ["Commitment", "Rollout", "HorizontalPodAutoscaler"].contains(&self.kind) || self.kind.ends_with("NodeClass")
     }
 
     /// In any version. Other projects have a NodePool or a Job too, in groups of their own.

@@ -26,6 +26,7 @@ const MAX_NOTES_SHOWN: usize = 30;
 const FAILED_WRITER: &str = "see whether the command that wrote it failed";
 
 /// One object, and where it came from.
+#[derive(Clone)]
 pub(crate) struct Document {
     pub(crate) source: Arc<str>,
     pub(crate) value: Value,

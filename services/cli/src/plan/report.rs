@@ -1,14 +1,19 @@
 //! A plan as the command reports it. The JSON keys are a fixed interface: add, but never rename.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
-use tenon_model::{CPU, Catalog, Catalogs, Cause, Cluster, Kind, Labels, MEMORY, NodeClaim, PodRef};
+use tenon_engine::Bill;
+use tenon_model::{CPU, Cause, Kind, MEMORY, PodRef, keys};
 
+use super::projection::Projection;
+use super::settled::{self, Settled};
 use super::solve::Solution;
-use crate::catalog;
+use crate::BadInput;
+use crate::catalog::Source;
+use crate::input::Loaded;
 use crate::manifest::Notes;
-use crate::text::count;
+use crate::text::{count, rounded, some_of};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -19,8 +24,9 @@ pub(super) struct Report<'a> {
     pub(super) keep: Vec<Keep<'a>>,
     pub(super) unschedulable: Vec<Unschedulable<'a>>,
     pub(super) price_per_hour: Prices,
+    pub(super) settled: Settled,
     pub(super) solve_seconds: f64,
-    notes: Vec<String>,
+    pub(super) notes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -71,23 +77,31 @@ pub(super) struct Unschedulable<'a> {
     causes: &'a [Cause],
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub(super) struct Prices {
     pub(super) before: f64,
     pub(super) after: f64,
+    pub(super) settled: f64,
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(cluster: &'a Cluster, catalog: &Catalog, solution: &'a Solution, notes: &mut Notes) -> Self {
-        let plan = &solution.plan;
-        let prices = prices(cluster, catalog, &solution.catalogs, notes);
-        let types: HashMap<_, _> = catalog.instance_types.iter().map(|own| (own.name.as_str(), own)).collect();
-
+    pub(super) fn new(loaded: &'a Loaded, solution: &'a Solution, notes: &mut Notes) -> Result<Self, BadInput> {
+        let (cluster, plan, input) = (&loaded.cluster, &solution.plan, loaded.input(&solution.catalogs));
+        let bill = Bill::new(input);
+        ensure_prices(&bill, notes)?;
+        let mut types = HashMap::new();
+        for pool in cluster.pools.values() {
+            let catalog = solution.catalogs.get(&pool.spec.node_class).map(|it| it.for_pool(Some(&pool.name)));
+            types.extend(catalog.iter().flat_map(|it| &it.instance_types).map(|it| ((&*pool.name, &*it.name), it)));
+        }
         let launches = plan.launches.iter().chain(plan.moves.iter().flat_map(|step| &step.launches));
         let launch: Vec<_> = launches
             .map(|launch| {
-                let room =
-                    |resource| types.get(&*launch.expected.instance_type).map_or(0, |t| t.allocatable.get(resource));
+                let room = |resource| {
+                    types
+                        .get(&(&*launch.pool, &*launch.expected.instance_type))
+                        .map_or(0, |t| t.allocatable.get(resource))
+                };
                 Launch {
                     node_pool: &launch.pool,
                     instance_type: &launch.expected.instance_type,
@@ -109,7 +123,7 @@ impl<'a> Report<'a> {
             placed.entry(node).or_default().extend(names(&placement.pods));
         }
 
-        let remove = removals(cluster, solution, &prices);
+        let remove = removals(loaded, solution, &bill);
 
         let keep = plan.kept.iter().map(|kept| {
             let node = cluster.claims.get(&kept.claim).map(|claim| claim.status.node_name.as_str());
@@ -127,10 +141,15 @@ impl<'a> Report<'a> {
             notes.add(format!("left out {} with scheduling gates", count(gated, "pod")));
         }
         note_findings(solution, notes);
-        let before: f64 = prices.values().sum();
-        let added: f64 = launch.iter().map(|launch| launch.price_per_hour).sum();
-        let saved: f64 = remove.iter().map(|remove| remove.price_per_hour).sum();
-        Self {
+        let mut next = Projection::new(input);
+        next.carry_out(plan);
+        let repaired = loaded.unhealthy.iter().filter_map(|name| cluster.claims.get(name));
+        next.remove(&HashSet::from_iter(
+            repaired.flat_map(|it| [it.name.clone(), it.status.node_name.as_str().into()]),
+        ));
+        let end = settled::settle(input, &next, notes);
+        let [before, after, settled] = [&bill, &next.bill(), &end.projection.bill()].map(|it| rounded(it.total()));
+        Ok(Self {
             launch,
             place: placed.into_iter().map(|(node, pods)| Place { node, pods }).collect(),
             remove,
@@ -144,14 +163,17 @@ impl<'a> Report<'a> {
                     })
                 })
                 .collect(),
-            price_per_hour: Prices { before: rounded(before), after: rounded(before + added - saved) },
+            price_per_hour: Prices { before, after, settled },
+            settled: Settled::new(&bill, &end),
             solve_seconds: solution.took.as_secs_f64(),
             notes: notes.iter().map(str::to_owned).collect(),
-        }
+        })
     }
 }
 
-fn removals<'a>(cluster: &'a Cluster, solution: &'a Solution, prices: &BTreeMap<&str, f64>) -> Vec<Remove<'a>> {
+fn removals<'a>(loaded: &'a Loaded, solution: &'a Solution, bill: &Bill) -> Vec<Remove<'a>> {
+    let cluster = &loaded.cluster;
+    let prices: HashMap<_, _> = bill.machines.iter().filter_map(|it| Some((it.name, it.list_price?))).collect();
     let remove = |node: &'a str, reason: String, pods| Remove {
         node,
         reason,
@@ -163,7 +185,7 @@ fn removals<'a>(cluster: &'a Cluster, solution: &'a Solution, prices: &BTreeMap<
     let planned = moved.chain(plan.surplus.iter().map(|it| ("ScaledDown".into(), it)));
     let planned = planned
         .map(|(reason, it)| remove(if it.node.is_empty() { &it.claim } else { &it.node }, reason, names(&it.pods)));
-    let repaired = solution.unhealthy.iter().filter_map(|name| cluster.claims.get(name)).map(|claim| {
+    let repaired = loaded.unhealthy.iter().filter_map(|name| cluster.claims.get(name)).map(|claim| {
         let node = claim.status.node_name.as_str();
         let pods = cluster.pods.values().filter(|pod| pod.node_name.as_deref() == Some(node) && pod.is_reschedulable());
         remove(node, "Unhealthy".into(), pods.map(|pod| &*pod.key).collect())
@@ -188,36 +210,30 @@ fn names(pods: &[PodRef]) -> Vec<&str> {
     pods.iter().map(|pod| &*pod.key).collect()
 }
 
-/// Without the dust that adding floats leaves, and never `-0`.
-fn rounded(dollars: f64) -> f64 {
-    (dollars * 1e7).round().abs() / 1e7
-}
-
-/// What each node costs, by its name or, until it has joined, its claim's. The catalogue goes before the price that
-/// was recorded at launch, so that both sides of the comparison come from one list.
-fn prices<'a>(
-    cluster: &'a Cluster,
-    catalog: &Catalog,
-    overlaid: &Catalogs,
-    notes: &mut Notes,
-) -> BTreeMap<&'a str, f64> {
-    let mut machines: BTreeMap<&str, (&Labels, Option<&NodeClaim>)> =
-        cluster.nodes.values().map(|node| (&*node.name, (&node.labels, None))).collect();
-    let joined = cluster.nodes_by_provider_id();
-    for claim in cluster.claims.values().filter(|claim| claim.is_launched()) {
-        let node = joined.get(claim.status.provider_id.as_str());
-        let (name, labels) = node.map_or((&claim.name, &claim.labels), |node| (&node.name, &node.labels));
-        machines.insert(name, (labels, Some(claim)));
+/// No node counts as free, except one of no pool and no type, which may be no cloud's machine at all.
+fn ensure_prices(bill: &Bill, notes: &mut Notes) -> Result<(), BadInput> {
+    let unpriced = bill.machines.iter().filter(|it| it.list_price.is_none());
+    let (machines, others): (Vec<_>, Vec<_>) =
+        unpriced.partition(|it| it.claim.is_some() || it.labels.contains_key(keys::INSTANCE_TYPE));
+    let names = |all: &[&tenon_engine::Charged]| some_of(&Vec::from_iter(all.iter().map(|it| it.name)));
+    if !others.is_empty() {
+        notes.add(format!("the prices leave out the nodes with no pool and no instance type: {}", names(&others)));
     }
-    let prices: BTreeMap<_, _> = (machines.iter())
-        .filter_map(|(name, (labels, claim))| {
-            let own = claim.and_then(|claim| Some(overlaid.get(&claim.spec.node_class)?.for_pool(claim.pool())));
-            Some((*name, catalog::price(own.unwrap_or(catalog), labels).or_else(|| (*claim)?.price())?))
-        })
-        .collect();
-    if prices.len() < machines.len() {
-        let unpriced = count(machines.len() - prices.len(), "node");
-        notes.add(format!("the prices leave out {unpriced} that the catalogue has no price for; see --instance-types"));
+    if machines.is_empty() {
+        return Ok(());
     }
-    prices
+    let label = |it: &tenon_engine::Charged, key| it.labels.get(key).cloned();
+    let offerings = BTreeSet::from_iter(machines.iter().map(|it| match label(it, keys::INSTANCE_TYPE) {
+        Some(kind) => format!("{} {kind}", label(it, keys::CAPACITY_TYPE).unwrap_or(keys::ON_DEMAND.into())),
+        None => format!("a node without the label {}", keys::INSTANCE_TYPE),
+    }));
+    let has_spot = offerings.iter().any(|it| it.starts_with(keys::SPOT));
+    Err(BadInput(anyhow::anyhow!(
+        "there is no price for {} ({}): it takes a catalogue with {}. {}{}",
+        count(machines.len(), "node"),
+        names(&machines),
+        some_of(&Vec::from_iter(offerings)),
+        Source::HOW,
+        if has_spot { ". A table gives spot prices in the column spot_usd_per_hour" } else { "" }
+    )))
 }

@@ -2,34 +2,28 @@
 
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use tenon_core::preview::Preview;
-use tenon_engine::{Input, Options};
-use tenon_model::{Catalogs, Cluster, Key, Plan};
+use tenon_engine::Input;
+use tenon_model::{Catalogs, Cluster, Plan};
+
+use crate::input::Loaded;
 
 pub(super) struct Solution {
     pub(super) plan: Plan,
     /// With NodeOverlays applied.
     pub(super) catalogs: Catalogs,
-    /// The claims that are repaired.
-    pub(super) unhealthy: Vec<Key>,
     /// Spent in the engine.
     pub(super) took: Duration,
 }
 
-pub(super) fn solve(
-    cluster: &Cluster,
-    catalogs: Catalogs,
-    unhealthy: Vec<Key>,
-    now: Timestamp,
-    options: Options,
-) -> Solution {
+pub(super) fn solve(loaded: &Loaded) -> Solution {
+    let (cluster, now) = (&loaded.cluster, loaded.now);
     let began = Instant::now();
-    let (catalogs, findings) = tenon_engine::apply_overlays(cluster, catalogs);
+    let (catalogs, findings) = tenon_engine::apply_overlays(cluster, loaded.catalogs.clone());
     let mut took = began.elapsed();
     let mut timed = |solver: fn(Input) -> Plan, cluster: &Cluster| {
         let began = Instant::now();
-        let plan = solver(Input { cluster, catalogs: &catalogs, now, seed: 0, options });
+        let plan = solver(Input { cluster, ..loaded.input(&catalogs) });
         took += began.elapsed();
         plan
     };
@@ -43,5 +37,5 @@ pub(super) fn solve(
         disruption.kept.retain(|kept| cluster.claims.contains_key(&kept.claim));
         (plan.moves, plan.kept) = (disruption.moves, disruption.kept);
     }
-    Solution { plan, catalogs, unhealthy, took }
+    Solution { plan, catalogs, took }
 }

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use comfy_table::{CellAlignment, Table};
-
-use super::report::{Launch, Report};
-use crate::text::{HOURS_A_MONTH, count, dollars, printable};
+use super::report::{Launch, Prices, Report};
+use super::settled::Side;
+use crate::text::{HOURS_A_MONTH, columns, count, dollars, printable, some_of};
 
 const MAX_ROWS: usize = 40;
-const PODS_NAMED: usize = 3;
 
 pub(super) fn render(report: &Report) -> String {
     let mut sections: Vec<_> =
@@ -19,29 +17,21 @@ pub(super) fn render(report: &Report) -> String {
     if sections.is_empty() {
         sections.push("Nothing to do: no pod needs a node, and no node can go.".into());
     }
+    if report.price_per_hour.before > 0.0 {
+        sections.extend([settled_pools(report), commitments(report), holds(report)].into_iter().flatten());
+    }
     sections.push(price(report));
     printable(&sections.join("\n\n")) + "\n"
 }
 
 /// The last `numbers` columns are aligned to the right.
 fn section<const N: usize>(title: String, header: [&str; N], numbers: usize, rows: Vec<[String; N]>) -> Option<String> {
-    let (mut table, hidden) = (Table::new(), rows.len().checked_sub(1)?.saturating_sub(MAX_ROWS - 1));
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.iter().take(MAX_ROWS).map(|row| row.each_ref().map(|cell| printable(cell))));
-    table.column_iter_mut().skip(N - numbers).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    let rows: Vec<_> = table.lines().map(|line| format!(" {}", line.trim_end())).collect();
-    Some(format!("{title}\n{}{}", rows.join("\n"), more(hidden, "row")))
+    let hidden = rows.len().checked_sub(1)?.saturating_sub(MAX_ROWS - 1);
+    Some(format!("{title}\n{}{}", columns(&header, numbers, &rows[..rows.len() - hidden]), more(hidden, "row")))
 }
 
 fn more(hidden: usize, noun: &str) -> String {
     if hidden > 0 { format!("\n  and {} that -o json shows", count(hidden, noun)) } else { String::new() }
-}
-
-fn some_of(pods: &[&str]) -> String {
-    match pods.split_at_checked(PODS_NAMED) {
-        Some((named, rest @ [_, ..])) => format!("{} and {} more", named.join(", "), rest.len()),
-        _ => pods.join(", "),
-    }
 }
 
 fn launches(report: &Report) -> Option<String> {
@@ -117,18 +107,60 @@ fn unschedulable(report: &Report) -> Option<String> {
     (!groups.is_empty()).then(|| text + &more(groups.len().saturating_sub(MAX_ROWS), "reason"))
 }
 
-fn price(report: &Report) -> String {
-    let (before, after) = (report.price_per_hour.before, report.price_per_hour.after);
-    let monthly = (after - before) * HOURS_A_MONTH;
-    let change = match monthly {
-        ..-0.005 => format!("{} less a month", dollars(monthly, 2)),
-        0.005.. => format!("{} more a month", dollars(monthly, 2)),
+fn settled_pools(report: &Report) -> Option<String> {
+    let rows = report.settled.pools.iter().flat_map(|pool| {
+        let row = |name: &str, when: &str, side: &Side| {
+            let monthly = dollars(side.price_per_hour * HOURS_A_MONTH, 0);
+            [name.into(), when.into(), some_of(&side.mix()), side.nodes.to_string(), monthly]
+        };
+        [row(pool.name(), "now", &pool.before), row("", "settled", &pool.settled)]
+    });
+    section("Once it has settled".into(), ["POOL", "", "TYPES", "NODES", "A MONTH"], 2, rows.collect())
+}
+
+fn commitments(report: &Report) -> Option<String> {
+    section("Commitments".into(), COMMITMENTS, 3, commitment_rows(report))
+}
+
+pub(super) const COMMITMENTS: [&str; 4] = ["NAME", "A MONTH", "USED NOW", "ONCE SETTLED"];
+
+pub(super) fn commitment_rows(report: &Report) -> Vec<[String; 4]> {
+    let rows = report.settled.commitments.iter().map(|it| {
+        let [before, settled] = [it.used_before, it.used_settled].map(|share| format!("{:.0}%", 100.0 * share));
+        [it.name.clone(), dollars(it.price_per_hour * HOURS_A_MONTH, 0), before, settled]
+    });
+    rows.collect()
+}
+
+fn holds(report: &Report) -> Option<String> {
+    let rows = report.settled.held_back.iter();
+    let rows = rows.map(|it| [it.message.clone(), it.nodes.to_string(), dollars(it.cost_per_month, 0)]);
+    section("What holds back the rest".into(), ["BECAUSE", "NODES", "A MONTH, UP TO"], 2, rows.collect())
+}
+
+pub(super) fn change(before: f64, after: f64, decimals: usize) -> String {
+    match (after - before) * HOURS_A_MONTH {
+        monthly @ ..-0.005 => format!("{} less a month", dollars(monthly, decimals)),
+        monthly @ 0.005.. => format!("{} more a month", dollars(monthly, decimals)),
         _ => "no change".into(),
-    };
-    let solved = report.solve_seconds * 1000.0;
-    format!(
-        "Price: {} an hour now, {} after: {change}\nSolved in {solved:.1} ms",
+    }
+}
+
+fn price(report: &Report) -> String {
+    let Prices { before, after, settled } = report.price_per_hour;
+    let mut text = format!(
+        "Price: {} an hour now, {} after: {}\n",
         dollars(before, 3),
-        dollars(after, 3)
-    )
+        dollars(after, 3),
+        change(before, after, 2)
+    );
+    if before > 0.0 {
+        let (percent, evictions) = (report.settled.saving.percent.abs(), count(report.settled.evictions, "eviction"));
+        text += &format!(
+            "Settled: {} an hour: {} ({percent:.1}%), for {evictions}\n",
+            dollars(settled, 3),
+            change(before, settled, 2)
+        );
+    }
+    text + &format!("Solved in {:.1} ms", report.solve_seconds * 1000.0)
 }

@@ -10,7 +10,6 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use tenon_k8s::compact::Compact;
 use tenon_model::{CPU, Catalog, Object, keys};
 
-use crate::catalog;
 use crate::text::{self, count, dollars, printable};
 
 /// With its heading and total, the panel then fits a terminal of 24 lines.
@@ -45,7 +44,13 @@ impl View {
         for node in nodes {
             let Ok(Object::Node(node)) = node.compact() else { continue };
             let (pods, cpu) = load.remove(&Some(node.name.clone())).unwrap_or_default();
-            view.nodes.push(NodeRow { price: catalog::price(catalog, &node.labels).unwrap_or(0.0), node, pods, cpu });
+            let kind = node.labels.get(tenon_model::keys::INSTANCE_TYPE).and_then(|name| catalog.instance_type(name));
+            view.nodes.push(NodeRow {
+                price: kind.and_then(|it| it.price_of(&node.labels)).unwrap_or(0.0),
+                node,
+                pods,
+                cpu,
+            });
         }
         view.nodes.sort_by_key(|row| (row.node.created, row.node.name.clone()));
         view

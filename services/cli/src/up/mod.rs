@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::supervisor::{Logs, Supervisor};
 use crate::control_plane::{ControlPlane, Options, Programs};
 use crate::text::tell;
-use crate::{BadInput, catalog, install_missing_crds};
+use crate::{BadInput, install_missing_crds};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -22,7 +22,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
-    /// The catalogue, in the format of Karpenter's KWOK provider [default: that provider's 144 types]
+    /// The catalogue: a CSV table of EC2's types, or JSON in the format of Karpenter's KWOK provider [default: that provider's 144 types]
     #[arg(long, value_name = "FILE")]
     instance_types: Option<PathBuf>,
 
@@ -66,18 +66,21 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     result.inspect(|()| tell("Stopped."))
 }
 
+fn catalog(args: &Args) -> Result<tenon_model::Catalog, BadInput> {
+    use tenon_provider_kwok::catalog;
+    args.instance_types.as_deref().map_or_else(|| Ok(catalog::default()), catalog::load).map_err(BadInput::new)
+}
+
 async fn on_cluster(args: &Args, kubeconfig: &Path, running: &mut Running) -> anyhow::Result<Infallible> {
     // A bad file should stop the command here, not crash the provider again and again.
-    if args.instance_types.is_some() {
-        catalog::load(args.instance_types.as_deref())?;
-    }
+    catalog(args)?;
     install_missing_crds(&KubeArgs::for_file(kubeconfig).client().await.map_err(BadInput::new)?).await?;
     running.services.start(args, kubeconfig, Logs::PassThrough)?;
     running.services.keep_alive(tell).await
 }
 
 async fn demonstrate(args: &Args, running: &mut Running) -> anyhow::Result<Infallible> {
-    let catalog = catalog::load(args.instance_types.as_deref())?;
+    let catalog = catalog(args)?;
     let programs = Programs::locate().await?;
     let screen = display::Screen::new();
     screen.say("Starting a local Kubernetes control plane");

@@ -35,7 +35,7 @@ fn a_workload_whose_pods_are_there_adds_none() {
     for objects in [running(), [running(), vec![set.clone()]].concat(), without_owners.collect()] {
         let plan = plan(&objects);
         assert_eq!((&plan["launch"], &plan["remove"]), (&json!([]), &json!([])));
-        assert_eq!(plan["pricePerHour"], json!({"before": 0.1, "after": 0.1}));
+        assert_eq!(plan["pricePerHour"], json!({"before": 0.1, "after": 0.1, "settled": 0.1}));
     }
     assert_eq!(column(&plan(&[deployment("web", 2, "1"), set]), "launch", "pods").len(), 2);
 }
@@ -58,7 +58,7 @@ fn a_node_labelled_with_a_pool_stands_for_its_claim() {
     let plan = plan(&[node("idle"), unmanaged]);
     assert_eq!(column(&plan, "remove", "node"), ["idle"]);
     assert_eq!(column(&plan, "remove", "reason"), ["Empty"]);
-    assert_eq!(plan["pricePerHour"], json!({"before": 0.2, "after": 0.1}));
+    assert_eq!(plan["pricePerHour"], json!({"before": 0.2, "after": 0.1, "settled": 0.1}));
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn half_empty_nodes_are_merged_and_the_one_that_stays_says_why() {
     assert_eq!(column(&plan, "remove", "reason"), ["Underutilized"]);
     assert_eq!(column(&plan, "keep", "node"), column(&plan, "place", "node"));
     assert_eq!(column(&plan, "keep", "reason"), ["pods are on their way to it"]);
-    assert_eq!(plan["pricePerHour"], json!({"before": 0.2, "after": 0.1}));
+    assert_eq!(plan["pricePerHour"], json!({"before": 0.2, "after": 0.1, "settled": 0.1}));
 }
 
 #[test]
@@ -112,5 +112,5 @@ fn an_ephemeral_volume_pins_no_pod_to_its_zone() {
             object("v1", "PersistentVolume", name, volume),
         ]);
     }
-    assert_eq!(plan(&objects)["pricePerHour"], json!({"before": 0.2, "after": 0.1}));
+    assert_eq!(plan(&objects)["pricePerHour"], json!({"before": 0.2, "after": 0.1, "settled": 0.1}));
 }

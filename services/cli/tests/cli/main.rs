@@ -1,5 +1,6 @@
 //! The `tenon` command, run as a user runs it.
 
+mod catalog;
 mod conformance;
 mod control_plane;
 mod convert;
@@ -7,6 +8,8 @@ mod dumps;
 mod features;
 mod files;
 mod install;
+mod settled;
+mod simulate;
 mod size;
 mod snapshot;
 mod support;

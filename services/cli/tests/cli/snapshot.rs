@@ -43,6 +43,12 @@ async fn a_snapshot_has_no_secrets_and_replays_as_the_cluster_plans() {
         with(pool(), json!({"spec": {"template": {"metadata": {"annotations": {"token": SECRET}}}}})),
         with(pod("bare", spec.clone()), json!({"metadata": {"annotations": {"token": SECRET}}})),
         workload("Deployment", "web", spec, json!({"replicas": 0})),
+        object(
+            "karpenter.kwok.sh/v1alpha1",
+            "KWOKNodeClass",
+            "default",
+            json!({"metadata": {"annotations": {"token": SECRET}}}),
+        ),
         object("v1", "Secret", "password", json!({"stringData": {"password": SECRET}})),
         object("v1", "PersistentVolume", "disk", json!({"spec": volume})),
     ];

@@ -128,3 +128,56 @@ pub fn workload(kind: &str, name: &str, pod_spec: Value, spec: Value) -> Value {
 pub fn deployment(name: &str, replicas: usize, cpu: &str) -> Value {
     workload("Deployment", name, pod_spec(cpu), json!({"replicas": replicas}))
 }
+
+/// Nine of EC2's types in two zones, with spot at 40% of the price on demand.
+pub const EC2: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/ec2.csv");
+
+/// Runs a command line on `objects`.
+pub fn on(objects: &[Value], line: &[&str]) -> Ran {
+    run(tenon().args(line).args(["-f", "-"]), list(objects))
+}
+
+#[track_caller]
+pub fn plan_on_ec2(objects: &[Value]) -> Value {
+    on(objects, &["plan", "--instance-types", EC2, "-o", "json"]).json()
+}
+
+pub fn is_in(key: &str, values: &[&str]) -> Value {
+    json!({"key": key, "operator": "In", "values": values})
+}
+
+/// For amd64 types on demand, of the EC2NodeClass `default`.
+pub fn ec2_pool(name: &str) -> Value {
+    let class = json!({"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": "default"});
+    let requirements = [is_in("karpenter.sh/capacity-type", &["on-demand"]), is_in("kubernetes.io/arch", &["amd64"])];
+    let spec = json!({"template": {"spec": {"nodeClassRef": class, "requirements": requirements}}});
+    with(pool(), json!({"metadata": {"name": name}, "spec": spec}))
+}
+
+/// A node of a pool, with `pods` replicas of the workload `app` that request one CPU each.
+pub fn ec2_node(name: &str, pool: &str, kind: &str, app: &str, pods: usize) -> Vec<Value> {
+    let labels = json!({
+        "karpenter.sh/nodepool": pool, "karpenter.sh/capacity-type": "on-demand", "kubernetes.io/arch": "amd64",
+        "node.kubernetes.io/instance-type": kind, "topology.kubernetes.io/zone": "us-east-1a",
+    });
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": "1", "controller": true});
+    let metadata = json!({"metadata": {"labels": {"app": app}, "ownerReferences": [owner]}});
+    let spec = with(pod_spec("1"), json!({"nodeName": name, "nodeSelector": {"karpenter.sh/nodepool": pool}}));
+    let pods = (0..pods).map(|index| with(pod(&format!("{name}-{index}"), spec.clone()), metadata.clone()));
+    pods.chain([object("v1", "Node", name, json!({"metadata": {"labels": labels}}))]).collect()
+}
+
+pub fn file(content: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, content).unwrap();
+    file
+}
+
+pub fn path(file: &tempfile::NamedTempFile) -> &str {
+    file.path().to_str().unwrap()
+}
+
+#[track_caller]
+pub fn assert_near(value: &Value, expected: f64, tolerance: f64) {
+    assert!((value.as_f64().unwrap() - expected).abs() <= tolerance, "{value} is not {expected}");
+}

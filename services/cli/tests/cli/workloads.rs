@@ -16,7 +16,7 @@ fn the_json_has_the_fixed_keys() {
     assert_eq!((&plan["place"], &plan["remove"]), (&json!([]), &json!([])));
     assert_eq!(column(&plan, "unschedulable", "pod"), ["default/big"]);
     assert!(column(&plan, "unschedulable", "reason")[0].contains("500"));
-    assert_eq!(plan["pricePerHour"], json!({"before": 0.0, "after": 0.1}));
+    assert_eq!(plan["pricePerHour"], json!({"before": 0.0, "after": 0.1, "settled": 0.1}));
     assert!(plan["solveSeconds"].as_f64().unwrap() > 0.0);
 }
 

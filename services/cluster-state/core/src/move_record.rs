@@ -15,9 +15,17 @@ pub struct MoveRecord {
     pub replacements: Vec<Key>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub traceparent: String,
+    /// What it takes off the bill, in dollars an hour.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saving: Option<f64>,
 }
 
 impl MoveRecord {
+    /// One claim's part of its saving.
+    pub fn saving_of_each(&self) -> Option<f64> {
+        Some(self.saving? / self.claims.len().max(1) as f64)
+    }
+
     /// A record that cannot be read counts as none, so its node is kept.
     pub fn on(claim: &NodeClaim) -> Option<Self> {
         serde_json::from_str(claim.annotations.get(keys::DISRUPTION)?).ok()
@@ -31,6 +39,7 @@ pub fn metric_label(reason: Reason) -> &'static str {
         Reason::Drifted => "drifted",
         Reason::Expired => "expired",
         Reason::DaemonSetPending => "daemonset_pending",
+        Reason::OnDemandShort => "on_demand_short",
     }
 }
 

@@ -45,6 +45,7 @@ impl Bench {
     /// Marks a node as drifted and in a move, whose ID is the node's name.
     pub fn begin_move(&mut self, name: &str, replacements: &[&str]) {
         let record = MoveRecord {
+            saving: None,
             id: name.into(),
             reason: Reason::Drifted,
             started: self.state.now,

@@ -20,7 +20,7 @@ pub(super) trait Prune: Send + Sync {
     fn prune(&self, labels: &Labels);
 }
 
-impl Prune for Family<Labels, Counter> {
+impl<N: Send + Sync, A: Send + Sync + Default> Prune for Family<Labels, Counter<N, A>> {
     fn prune(&self, labels: &Labels) {
         self.remove(labels);
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -14,6 +15,7 @@ use tenon_core::effect::WorkKind;
 use tenon_core::{MoveRecord, metric_label};
 use tenon_model::conditions::DISRUPTION_REASON;
 use tenon_model::{Cause, NodeClaim, Plan, Reason, keys};
+use tenon_proto::cluster::v1::Spending;
 use tenon_rpc::Readiness;
 
 use super::by_pool::ByPool;
@@ -42,6 +44,7 @@ pub struct Metrics {
     rollback_causes: Family<Labels, Counter>,
     brake: Family<Labels, Gauge>,
     unused: Family<Labels, Counter>,
+    savings: Family<Labels, Counter<f64, AtomicU64>>,
     standby: Family<Labels, Gauge>,
     pub rejections: Counter,
     pub calls: ProviderCalls,
@@ -84,6 +87,11 @@ impl Metrics {
             rollback_causes: add(registry, "tenon_rollbacks", "Moves rolled back, by cause"),
             brake: add(registry, "tenon_orphan_brake", "1 while too much looks orphaned for any to be collected"),
             unused: pools.track(add(registry, "tenon_unused_machines", "Machines that served none of their pods")),
+            savings: pools.track(add(
+                registry,
+                "tenon_savings_dollars_per_hour",
+                "What consolidation has taken off the bill",
+            )),
             standby: add(registry, "tenon_standby", "1 while this replica only reports, by the reason"),
             rejections: add(registry, "tenon_plan_rejections", "Launches and moves that no longer held at commit"),
             calls: ProviderCalls::register(registry),
@@ -153,8 +161,11 @@ impl Metrics {
         }
     }
 
-    pub fn priced(&self, pool_prices: BTreeMap<String, f64>) {
-        self.findings.lock().pool_prices = pool_prices;
+    pub fn priced(&self, pool_prices: BTreeMap<String, f64>, spending: Spending) {
+        let mut findings = self.findings.lock();
+        // A rate misses the first step of a series that does not begin at zero.
+        pool_prices.keys().for_each(|pool| drop(self.savings.get_or_create(&self.pools.labels(pool, []))));
+        (findings.pool_prices, findings.spending) = (pool_prices, spending);
     }
 
     pub fn created(&self, claim: &NodeClaim, reason: &str) {
@@ -170,6 +181,12 @@ impl Metrics {
 
     pub fn disrupted(&self, claim: &NodeClaim, reason: &str) {
         self.disrupted.get_or_create(&self.claim_labels(claim, ("reason", reason.into()))).inc();
+        let record = MoveRecord::on(claim).filter(|it| matches!(it.reason, Reason::Empty | Reason::Underutilized));
+        if let Some(saving) = record.and_then(|it| it.saving_of_each()) {
+            self.savings
+                .get_or_create(&self.pools.labels(claim.pool().unwrap_or_default(), []))
+                .inc_by(saving.max(0.0));
+        }
     }
 
     pub fn repaired(&self, claim: &NodeClaim, condition: &str) {

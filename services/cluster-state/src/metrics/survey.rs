@@ -12,6 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use tenon_core::metric_label;
 use tenon_model::conditions::{DISRUPTION_REASON, INSTANCE_TERMINATING, READY};
 use tenon_model::{Cluster, Code, Key, NodeClaim, NodePool, Plan, Reason};
+use tenon_proto::cluster::v1::Spending;
 
 use super::objects;
 use super::page::Page;
@@ -19,8 +20,14 @@ use super::series::seconds_since;
 use super::waits::Waits;
 use crate::mirror::Mirror;
 
-pub(super) const REASONS: [Reason; 5] =
-    [Reason::Empty, Reason::Underutilized, Reason::Drifted, Reason::Expired, Reason::DaemonSetPending];
+pub(super) const REASONS: [Reason; 6] = [
+    Reason::Empty,
+    Reason::Underutilized,
+    Reason::Drifted,
+    Reason::Expired,
+    Reason::DaemonSetPending,
+    Reason::OnDemandShort,
+];
 /// Those that a budget can name.
 const BUDGET_REASONS: [(Reason, &str); 3] =
     [(Reason::Empty, "Empty"), (Reason::Underutilized, "Underutilized"), (Reason::Drifted, "Drifted")];
@@ -30,6 +37,7 @@ const PHASES: [&str; 5] = ["launching", "booting", "ready", "moving", "terminati
 #[derive(Default, Clone)]
 pub(super) struct Findings {
     pub pool_prices: BTreeMap<String, f64>,
+    pub spending: Spending,
     /// Claims with a cause to go: those in a move, and those that are held back.
     chosen: Vec<(Key, Reason)>,
     blocked: Vec<(Key, Reason)>,
@@ -84,6 +92,7 @@ impl Collector for Survey {
                 cluster.brakes.len() as f64,
             )?;
             pools(page, &cluster, &findings)?;
+            spending(page, &cluster, &findings.spending)?;
             claims(page, &cluster, &findings)?;
             self.waits.write(page, self.objects)?;
             let loads = objects::loads(&cluster);
@@ -127,6 +136,24 @@ fn pools(page: &mut Page, cluster: &Cluster, findings: &Findings) -> fmt::Result
     }
     page.gauges("karpenter_nodepools_allowed_disruptions", "Nodes that the budgets let go at once", allowed)?;
     page.gauges("karpenter_nodepools_nodes_consuming_budgets", "Nodes that are leaving or NotReady", consuming)
+}
+
+fn spending(page: &mut Page, cluster: &Cluster, spending: &Spending) -> fmt::Result {
+    let paid = |pool: &Key| cluster.claims_of(pool).next().and(spending.pool_paid.get(&**pool)).copied().unwrap_or(0.0);
+    let pools = cluster.pools.keys().map(|pool| ([("nodepool", &**pool)], paid(pool)));
+    page.gauges("tenon_nodepool_paid_dollars_per_hour", "What its nodes cost once commitments are applied", pools)?;
+    let used = |name: &Key| {
+        cluster.claims.keys().next().and(spending.commitment_use.get(&**name)).map_or(0.0, |it| it.min(1.0))
+    };
+    let commitments = cluster.commitments_at(Timestamp::now()).0;
+    let each = || commitments.iter().map(|it| ([("commitment", &*it.name)], used(&it.name), it.dollars()));
+    page.gauges(
+        "tenon_commitment_used_ratio",
+        "The share of it that nodes use",
+        each().map(|(labels, used, _)| (labels, used)),
+    )?;
+    let waste = each().map(|(labels, used, price)| (labels, price * (1.0 - used)));
+    page.gauges("tenon_commitment_waste_dollars_per_hour", "What is paid for the rest", waste)
 }
 
 fn claims(page: &mut Page, cluster: &Cluster, findings: &Findings) -> fmt::Result {

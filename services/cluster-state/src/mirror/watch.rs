@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use tenon_compat::{FeatureGates, Gate};
 use tenon_core::Observed;
 use tenon_k8s::compact::Compact;
-use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
+use tenon_k8s::crds::{CapacityBuffer, Commitment, NodeClaim, NodeOverlay, NodePool};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -33,6 +33,8 @@ const WATCH_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 /// A full list mends whatever a watch has lost. A kind that is slow to list gets one less often.
 const RELIST_INTERVAL: Duration = Duration::from_secs(600);
 const RELIST_COST_FACTOR: u32 = 200;
+/// How often a kind that need not be installed is looked for.
+const ABSENT_KIND_POLL: Duration = Duration::from_secs(30);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(3);
 
 /// Starts the watches that every replica needs. Those of node classes start with their providers.
@@ -59,6 +61,8 @@ pub fn watch_cluster(client: &Client, mirror: &Arc<Mirror>, gates: &FeatureGates
     if gates.is_on(Gate::CapacityBuffer) {
         start::<CapacityBuffer>(client, mirror, tasks);
     }
+    mirror.freshness.send_modify(|freshness| freshness.unsynced += 1);
+    tasks.spawn(Store::<Commitment>::new(client, mirror).follow_if_served());
     start::<NodePool>(client, mirror, tasks);
     start::<NodeClaim>(client, mirror, tasks);
     start::<Node>(client, mirror, tasks);
@@ -113,6 +117,30 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
             if failure.is_some() {
                 report(false);
             }
+        }
+    }
+
+    /// For a kind whose CRD may come and go. Without it there are no such objects, and nothing waits.
+    async fn follow_if_served(self) {
+        let mut is_synced = false;
+        loop {
+            let listed = self.list_all().await;
+            let is_absent = listed.as_ref().is_err_and(|error| error.code() == Some(404));
+            if (listed.is_ok() || is_absent) && !std::mem::replace(&mut is_synced, true) {
+                self.mirror.freshness.send_modify(|freshness| freshness.unsynced -= 1);
+            }
+            match listed {
+                Ok(mut version) => {
+                    let relist_at = Instant::now() + RELIST_INTERVAL;
+                    while Instant::now() < relist_at
+                        && matches!(timeout(WATCH_DEADLINE, self.watch(&mut version)).await, Ok(Ok(())))
+                    {
+                    }
+                }
+                Err(_) if is_absent => sleep(ABSENT_KIND_POLL).await,
+                Err(error) => tracing::warn!(%error, "cannot list"),
+            }
+            sleep(Duration::from_secs(1)).await;
         }
     }
 

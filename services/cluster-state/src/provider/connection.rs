@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use kube::Client;
 use kube::api::{ApiResource, GroupVersionKind};
+use tenon_catalog::Fetched;
 use tenon_core::provider::ProviderId;
-use tenon_model::{NodeClassRef, keys};
+use tenon_model::{Catalog, NodeClass, NodeClassRef, keys};
 use tenon_proto::provider::v1::provider_service_client::ProviderServiceClient;
 use tenon_proto::provider::v1::{Capability, HandshakeRequest, HandshakeResponse, NodeClassKind, Requirement};
 use tenon_rpc::{Channel, MAX_MESSAGE_BYTES};
@@ -40,6 +41,14 @@ impl Provider {
         let handshake = self.handshake.borrow();
         let timed = self.calls.timed(self.channel.clone(), handshake.as_ref().map_or("", |it| &it.name));
         ProviderServiceClient::new(timed).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    /// With its present prices.
+    pub async fn catalog(&self, class: &NodeClass) -> anyhow::Result<Catalog> {
+        let (handshake, mut fetched) = (self.handshake.borrow().clone().unwrap_or_default(), Fetched::default());
+        let client = ProviderServiceClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        fetched.update(client, &handshake, class).await?;
+        Ok(Arc::unwrap_or_clone(fetched.priced))
     }
 
     /// Waits until it has answered, and has `capability` if one is given.

@@ -185,7 +185,11 @@ fn coming(event: Step, state: &State, claim: &NodeClaim) -> Entry {
 
 fn leaving(event: Step, claim: &NodeClaim) -> Entry {
     match MoveRecord::on(claim) {
-        Some(record) => entry(event, claim, Some(&record.traceparent), record.replacements),
+        Some(record) => Entry {
+            move_id: shorten(&record.id, MAX_WORD),
+            saving_per_hour: record.saving_of_each(),
+            ..entry(event, claim, Some(&record.traceparent), record.replacements)
+        },
         // Until it is Ready, it is still in the trace of its launch.
         None => {
             entry(event, claim, claim.annotations.get(keys::TRACEPARENT).filter(|_| !claim.is_initialized()), vec![])

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
-use tenon_k8s::records::{CONTENT, LABEL, LEASE, REASONS};
+use tenon_k8s::records::{CONTENT, LABEL, LEASE};
 
 const PAGE: &str = "tenon.dev/page";
 
@@ -44,14 +44,20 @@ impl Shelf {
     }
 
     /// `stored` remembers what is there, so that saying the same again costs no write. Returns the bytes written.
-    pub async fn revise(&self, name: &str, stored: &mut Option<String>, content: String) -> kube::Result<usize> {
+    pub async fn revise(
+        &self,
+        name: &str,
+        label: &str,
+        stored: &mut Option<String>,
+        content: String,
+    ) -> kube::Result<usize> {
         let before = match stored.take() {
             Some(known) => known,
             None => self.read(name).await?.unwrap_or_default().content,
         };
         let (changed, page) = (before != content, Page { number: 0, content });
         if changed {
-            self.write(name, REASONS, &page).await?;
+            self.write(name, label, &page).await?;
         }
         Ok(stored.insert(page.content).len() * usize::from(changed))
     }

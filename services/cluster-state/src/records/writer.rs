@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenon_k8s::records::{NODE_REASONS, POD_REASONS};
+use tenon_k8s::records::{NODE_REASONS, POD_REASONS, REASONS};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
@@ -41,7 +41,7 @@ async fn revise(shelf: &Shelf, name: &str, bell: &Notify, content: impl Fn() -> 
     let mut stored = None;
     loop {
         due(bell).await;
-        rest(bell, shelf.revise(name, &mut stored, content()).await).await;
+        rest(bell, shelf.revise(name, REASONS, &mut stored, content()).await).await;
     }
 }
 

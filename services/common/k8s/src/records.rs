@@ -10,6 +10,8 @@ use tenon_model::{Cause, Key};
 pub const LABEL: &str = "tenon.dev/record";
 pub const HISTORY: &str = "history";
 pub const REASONS: &str = "reasons";
+/// The [`LABEL`] of those that each hold one node class's catalogue, packed.
+pub const CATALOG: &str = "catalog";
 /// An annotation on each: the name of the Lease, beside it, that its writer held.
 pub const LEASE: &str = "tenon.dev/lease";
 /// The key of each one's content.
@@ -54,6 +56,11 @@ pub struct Entry {
     pub related: Vec<Key>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub trace_id: String,
+    /// The ID of the move that it goes in, and its part of what that takes off the bill.
+    #[serde(rename = "move", skip_serializing_if = "String::is_empty")]
+    pub move_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saving_per_hour: Option<f64>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

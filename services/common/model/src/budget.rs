@@ -21,6 +21,8 @@ pub enum Reason {
     Expired,
     /// A DaemonSet's pod no longer fits it. The budgets for drift apply.
     DaemonSetPending,
+    /// It is a spot node of a pool with less on demand than it asks for. The budgets for drift apply.
+    OnDemandShort,
 }
 
 impl Reason {
@@ -77,7 +79,8 @@ impl Window {
 impl Budget {
     /// How many of `nodes` may be disrupted at once, or `None` if the budget does not apply.
     pub fn cap(&self, reason: Reason, nodes: usize, now: &Zoned) -> Option<usize> {
-        let reason = if reason == Reason::DaemonSetPending { Reason::Drifted } else { reason };
+        let reason =
+            if matches!(reason, Reason::DaemonSetPending | Reason::OnDemandShort) { Reason::Drifted } else { reason };
         if !self.reasons.is_empty() && !self.reasons.contains(&reason) {
             return None;
         }
@@ -146,6 +149,9 @@ impl NodePool {
     /// How many of `nodes` its budgets let be disrupted at once.
     pub fn budget(&self, reason: Reason, nodes: usize, now: Timestamp) -> usize {
         let (Ok(zone), None) = (self.time_zone(), &self.invalid_disruption) else { return 0 };
+        if self.eviction_cost().is_err() || self.node_cost().is_err() || self.min_on_demand().is_err() {
+            return 0;
+        }
         let now = now.to_zoned(zone);
         self.budgets.iter().filter_map(|budget| budget.cap(reason, nodes, &now)).min().unwrap_or(nodes)
     }
@@ -182,6 +188,8 @@ impl NodePool {
             .or(self.time_zone().err())
             .or(self.hourly_cap().err())
             .or(self.eviction_cost().err())
+            .or(self.node_cost().err())
+            .or(self.min_on_demand().err())
             .or(schedule)
     }
 

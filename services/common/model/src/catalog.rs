@@ -9,8 +9,9 @@ use crate::{AttachLimits, Key, Labels, NodeClassRef, Requirement, Resources, key
 /// The catalogue of each node class. A pool whose class has none launches nothing.
 pub type Catalogs = BTreeMap<NodeClassRef, Arc<Catalog>>;
 
-/// What a provider can launch for one node class.
-#[derive(Debug, Clone, Default, PartialEq)]
+/// What a provider can launch for one node class. Snapshots hold it: add only fields that have a default.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Catalog {
     pub instance_types: Vec<InstanceType>,
     /// Keys whose values only the provider decides, besides [`keys::WELL_KNOWN`] and those on its types and offerings.
@@ -21,8 +22,10 @@ pub struct Catalog {
     /// Its prices are guesses: good enough to choose a new node by, but not to replace one.
     pub prices_estimated: bool,
     /// Takes its place for the pools to which NodeOverlays apply.
+    #[serde(skip)]
     pub by_pool: BTreeMap<Key, Arc<Catalog>>,
     /// By the index of a type: what NodeOverlays have changed of it.
+    #[serde(skip)]
     pub overlaid: BTreeMap<usize, Overlaid>,
 }
 
@@ -37,17 +40,23 @@ impl Catalog {
     pub fn for_pool(&self, pool: Option<&str>) -> &Self {
         pool.and_then(|pool| self.by_pool.get(pool)).map_or(self, |own| own)
     }
+
+    pub fn instance_type(&self, name: &str) -> Option<&InstanceType> {
+        self.instance_types.iter().find(|kind| kind.name == name)
+    }
 }
 
 /// A provider's reason that some offerings are unavailable, such as a quota that is used up.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Shortage {
     /// Conditions on the labels of a type and its offering.
     pub scope: Vec<Requirement>,
     pub message: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct InstanceType {
     pub name: String,
     /// The values that each label can take on this type; a node gets one of them. A node lacks any well-known label
@@ -60,21 +69,26 @@ pub struct InstanceType {
     pub offerings: Vec<Offering>,
     /// It is bought only for pods that no other type fits, as metal and accelerators are.
     pub last_resort: bool,
+    /// It cannot keep all its CPU busy for long, and is a last resort in a pool that does not ask for it.
+    pub burstable: bool,
 }
 
 /// One way to buy an instance type.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Offering {
     /// At least the zone and the capacity type.
     pub labels: Labels,
     /// Dollars an hour.
     pub price: f64,
     pub available: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reservation: Option<Reservation>,
 }
 
 /// Capacity that is paid for already. Offerings with one `id` draw on the same instances.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Reservation {
     pub id: String,
     /// How many more instances it can launch.
@@ -92,6 +106,25 @@ impl Offering {
 }
 
 impl InstanceType {
+    /// The value that a node with `own` labels has, or else that any of this type would have.
+    pub fn label<'a>(&'a self, own: &'a Labels, key: &str) -> Option<&'a str> {
+        own.get(key).or_else(|| self.labels.get(key)?.first()).map(String::as_str)
+    }
+
+    /// Dollars an hour for a node with these labels. One that names no capacity type is on demand, as is one of a
+    /// reservation that is not listed. In a zone that is not listed, it costs what the cheapest zone does.
+    pub fn price_of(&self, labels: &Labels) -> Option<f64> {
+        let price = |capacity_type: &str| {
+            let alike = self.offerings.iter().filter(|offering| offering.capacity_type() == capacity_type);
+            let in_zone = alike.clone().find(|offering| offering.labels.get(keys::ZONE) == labels.get(keys::ZONE));
+            in_zone.map(|offering| offering.price).or_else(|| alike.map(|offering| offering.price).reduce(f64::min))
+        };
+        match labels.get(keys::CAPACITY_TYPE).map_or(keys::ON_DEMAND, String::as_str) {
+            keys::RESERVED => price(keys::RESERVED).or_else(|| price(keys::ON_DEMAND)),
+            other => price(other),
+        }
+    }
+
     pub fn has_gpus(&self) -> bool {
         self.capacity.iter().any(|(name, count)| count > 0 && name.ends_with("/gpu"))
     }

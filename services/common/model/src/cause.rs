@@ -89,6 +89,8 @@ codes! {
     PodsArriving,
     HoldsBuffer,
     HoldsSpareRoom,
+    HoldsOnDemand,
+    Prepaid,
     NodeBudgetSpent,
     HourlyCapReached,
     SpotToSpotRestricted,

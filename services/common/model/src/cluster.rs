@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Attachment, Backoff, Brake, Buffer, Controller, DaemonSet, Headroom, Key, NamedAttachLimits, Namespace, Node,
-    NodeClaim, NodeClass, NodeOverlay, NodePool, ObservedRoom, ObservedTaints, Pdb, Pod, Resources, SchedulerRejection,
-    Shapes, StorageClass, Turnover, UnavailableOffering, Volume, VolumeClaim,
+    Attachment, Backoff, Brake, Buffer, Commitment, Controller, DaemonSet, Headroom, Key, NamedAttachLimits, Namespace,
+    Node, NodeClaim, NodeClass, NodeOverlay, NodePool, ObservedRoom, ObservedTaints, Pdb, Pod, Resources,
+    SchedulerRejection, Shapes, StorageClass, Turnover, UnavailableOffering, Volume, VolumeClaim,
 };
 
 /// Objects of one kind by key, in a fixed order so that equal clusters give equal plans.
@@ -79,6 +79,7 @@ tables! {
     pools: NodePool(NodePool) by |pool| pool.name.clone(),
     node_classes: NodeClass(NodeClass) by |class| class.reference.key(),
     overlays: NodeOverlay(NodeOverlay) by |overlay| overlay.name.clone(),
+    commitments: Commitment(Commitment) by |it| it.name.clone(),
     buffers: Buffer(Buffer) by |buffer| buffer.key.clone(),
     /// By buffer.
     headroom: Headroom(Headroom) by |room| room.buffer.clone(),

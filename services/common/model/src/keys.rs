@@ -62,6 +62,14 @@ pub const DISRUPTIONS_PER_HOUR: &str = "tenon.dev/max-disruptions-per-hour";
 pub const RECENT_DISRUPTIONS: &str = "tenon.dev/recent-disruptions";
 /// On a NodePool: see [`NodePool::eviction_cost`](crate::NodePool::eviction_cost).
 pub const EVICTION_COST: &str = "tenon.dev/eviction-cost";
+/// On a NodePool: dollars an hour that each node costs besides its machine.
+pub const NODE_COST: &str = "tenon.dev/node-cost";
+/// On a NodePool: how many of its nodes, or what percentage of its CPU, must not be spot.
+pub const MIN_ON_DEMAND: &str = "tenon.dev/min-on-demand";
+/// On a NodeClaim: why its type was chosen, in words.
+pub const CHOICE: &str = "tenon.dev/choice";
+/// On a NodeClaim: the commitment that it was bought to use.
+pub const COMMITMENT: &str = "tenon.dev/commitment";
 /// On a NodePool: `false` to leave the order of scale-in to its ReplicaSets.
 pub const STEER_SCALE_IN: &str = "tenon.dev/steer-scale-in";
 /// On a pod: the [`DELETION_COST`] that Tenon gave it. Any other is a user's.

@@ -77,6 +77,8 @@ pub struct Move {
     pub launches: Vec<Launch>,
     /// Where the evicted pods go that no replacement takes.
     pub placements: Vec<Placement>,
+    /// What it takes off the bill, in dollars an hour. Negative if it adds to it.
+    pub saving: f64,
 }
 
 /// A node to drain and delete.

@@ -1,6 +1,7 @@
 //! What a node of each type will report as its capacity and as allocatable.
 
-use tenon_model::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources, quantity};
+use tenon_catalog::eks::{self, WINDOWS_PODS};
+use tenon_model::{CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources};
 
 use super::shape::Shape;
 use crate::args::Settings;
@@ -10,9 +11,6 @@ use crate::keys;
 
 pub const MIB: i64 = 1 << 20;
 const GIB: i64 = 1 << 30;
-/// Graviton sets this aside for contiguous allocations.
-const ARM_RESERVED_MIB: i64 = 64;
-const WINDOWS_PODS: i64 = 110;
 
 /// `memory` is what real nodes of the type have reported, if any has.
 pub fn capacity(
@@ -24,7 +22,10 @@ pub fn capacity(
 ) -> Resources {
     let mut capacity = shape.devices.clone();
     capacity.set(CPU, shape.vcpus * 1000);
-    capacity.set(MEMORY, memory.unwrap_or_else(|| estimated_memory(shape, settings)));
+    capacity.set(
+        MEMORY,
+        memory.unwrap_or_else(|| eks::memory(shape.memory_mib, shape.is_arm(), settings.vm_memory_overhead_percent)),
+    );
     capacity.set(PODS, pods(shape, class, kubelet, settings));
     capacity.set(EPHEMERAL_STORAGE, storage(shape, class));
     capacity.set(keys::POD_ENI, branch_interfaces(shape));
@@ -44,29 +45,7 @@ pub fn allocatable(shape: &Shape, class: &Class, kubelet: &Kubelet, capacity: &R
         Family::Al2 | Family::Al2023 | Family::Custom => addressable_pods(shape, class, 0),
         Family::Bottlerocket | Family::Windows(_) => capacity.get(PODS),
     };
-    let mut allocatable = capacity.clone();
-    for (resource, default, signal) in [
-        (CPU, reserved_millicores(shape.vcpus), None),
-        (MEMORY, (11 * pods + 255) * MIB, Some(("memory.available", "100Mi"))),
-        (EPHEMERAL_STORAGE, GIB, Some(("nodefs.available", "10%"))),
-    ] {
-        let total = capacity.get(resource);
-        let parse = |text: &String| quantity::parse(resource, text).ok();
-        let kept = [
-            kubelet.kube_reserved.get(resource).and_then(parse).unwrap_or(default),
-            kubelet.system_reserved.get(resource).and_then(parse).unwrap_or(0),
-            signal.map_or(0, |(signal, default)| {
-                threshold(kubelet.eviction_hard.get(signal).map_or(default, String::as_str), total)
-            }),
-        ];
-        allocatable.set(resource, kept.into_iter().fold(total, |left, kept| left.saturating_sub(kept.max(0))).max(0));
-    }
-    allocatable
-}
-
-fn estimated_memory(shape: &Shape, settings: &Settings) -> i64 {
-    let mib = shape.memory_mib - if shape.is_arm() { ARM_RESERVED_MIB } else { 0 };
-    (mib - (mib as f64 * settings.vm_memory_overhead_percent).ceil() as i64) * MIB
+    eks::allocatable(capacity, pods, [&kubelet.kube_reserved, &kubelet.system_reserved, &kubelet.eviction_hard])
 }
 
 pub fn facts<'a>(shape: &'a Shape, class: &Class, settings: &Settings) -> TypeFacts<'a> {
@@ -87,11 +66,11 @@ fn pods(shape: &Shape, class: &Class, kubelet: &Kubelet, settings: &Settings) ->
     }
 }
 
-/// The VPC CNI uses the default card alone, and keeps each interface's first address. Two pods use the host's network.
+/// The VPC CNI uses the default card alone.
 fn addressable_pods(shape: &Shape, class: &Class, reserved_enis: i64) -> i64 {
     let efa_only = class.spec.network_interfaces.iter().filter(|it| it.network_card_index == 0 && it.is_efa_only());
     let enis = shape.cards.get(&shape.default_card).unwrap_or(&0) - reserved_enis - efa_only.count() as i64;
-    if enis > 0 { enis * (shape.ips_per_eni - 1) + 2 } else { 0 }
+    eks::pods(enis, shape.ips_per_eni)
 }
 
 fn storage(shape: &Shape, class: &Class) -> i64 {
@@ -105,21 +84,6 @@ fn storage(shape: &Shape, class: &Class) -> i64 {
         None => disks.last(),
     };
     [marked, usual, default.as_ref()].into_iter().flatten().find_map(disk_bytes).unwrap_or(20 * GIB)
-}
-
-/// 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest.
-fn reserved_millicores(vcpus: i64) -> i64 {
-    let cores = |from: i64, to: i64| vcpus.clamp(from, to) - from;
-    cores(0, 1) * 60 + cores(1, 2) * 10 + cores(2, 4) * 5 + cores(4, i64::MAX) * 5 / 2
-}
-
-/// To the kubelet, `100%` turns a signal off.
-fn threshold(text: &str, total: i64) -> i64 {
-    match text.strip_suffix('%').map(str::parse::<f64>) {
-        Some(Ok(percent)) if percent < 100.0 => (total as f64 * percent / 100.0).ceil() as i64,
-        Some(_) => 0,
-        None => quantity::parse(MEMORY, text).unwrap_or(0),
-    }
 }
 
 /// No API gives this limit. Most Nitro types have a total by size, which their ordinary interfaces count against.

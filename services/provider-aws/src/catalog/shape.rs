@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_ec2::types::{self as ec2, InstanceTypeInfo, LocationType};
+use tenon_catalog::eks::{Name, label_value};
 use tenon_model::keys::{ARCH, INSTANCE_TYPE};
 use tenon_model::{Labels, Resources};
 use tenon_provider_kit::digest;
@@ -130,15 +131,11 @@ impl Shape {
         self.labels.extend(value.map(|value| (key.to_owned(), label_value(&value.to_string()))));
     }
 
-    /// `u-6tb1.metal` is of category `u`, generation 1, family `u-6tb1` and size `metal`.
     fn label_name(&mut self) {
         let name = self.name.clone();
         self.labels.insert(INSTANCE_TYPE.into(), name.clone());
-        let Some((family, size)) = name.split_once('.') else { return };
-        let (category, rest) = family.split_at(family.find(|c: char| !c.is_ascii_lowercase()).unwrap_or(family.len()));
-        let rest = rest.strip_prefix('-').and_then(|rest| rest.split_once("tb")).map_or(rest, |(_, after)| after);
-        let generation = rest.split(|c: char| !c.is_ascii_digit()).next().filter(|digits| !digits.is_empty());
-        self.label(keys::CATEGORY, generation.map(|_| category));
+        let Some(Name { category, generation, family, size }) = Name::parse(&name) else { return };
+        self.label(keys::CATEGORY, category);
         self.label(keys::GENERATION, generation);
         self.label(keys::FAMILY, Some(family));
         self.label(keys::SIZE, Some(size));
@@ -211,12 +208,6 @@ pub fn kube_arch(ec2_arch: &str) -> Option<&'static str> {
         "arm64" => Some("arm64"),
         _ => None,
     }
-}
-
-/// Lower-kebab, and valid as a label whatever AWS names its next processor.
-fn label_value(text: &str) -> String {
-    let kebab = text.chars().map(|c| if c.is_ascii_alphanumeric() || c == '.' { c.to_ascii_lowercase() } else { '-' });
-    kebab.take(63).collect::<String>().trim_matches(['-', '.']).to_owned()
 }
 
 #[cfg(test)]

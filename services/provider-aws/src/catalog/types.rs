@@ -124,6 +124,7 @@ impl<'a> Catalog<'a> {
             capacity,
             offerings: self.offers(shape).iter().map(offering).collect(),
             last_resort: shape.is_exotic(),
+            burstable: shape.is_burstable,
             ..InstanceType::default()
         }
     }

@@ -128,6 +128,7 @@ pub fn instance_type(settings: &Settings, class: &Class, size: &Size, image: &st
         attach_limits: size.data_disks.map(|count| ("disk.csi.azure.com".into(), count)).into_iter().collect(),
         offerings: offerings(settings, size),
         last_resort: size.gpu.is_some(),
+        burstable: size.parts.letters == "B",
     }
 }
 

@@ -1,19 +1,19 @@
-//! The catalogue file: a JSON array of instance types.
+//! The catalogue file.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::Deserialize;
 use serde_json::Value;
+use tenon_catalog::{Saved, ec2};
 use tenon_model::{CPU, Catalog, InstanceType, Labels, MEMORY, Offering, PODS, Reservation, Resources, keys, quantity};
 
 use super::Description;
 
 /// Every EC2 type in six zones takes under 5 MiB.
-const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_FILE_MEBIBYTES: u64 = 64;
 /// A requirement with several values stands for as many offerings.
 const MAX_OFFERINGS_OF_A_TYPE: usize = 1000;
 const DEFAULT_PODS: i64 = 110;
@@ -59,21 +59,46 @@ const FIELDS: [&str; 11] = [
     "values",
 ];
 
-/// Reads a file in the format of Karpenter's KWOK provider.
-pub fn load(path: &Path) -> Result<Catalog> {
-    let read = || {
-        let mut bytes = vec![];
-        std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "the file is larger than {} MiB", MAX_FILE_BYTES >> 20);
-        parse(&bytes)
-    };
-    read().with_context(|| format!("reading instance types from {}", path.display()))
+/// A catalogue file, read.
+pub enum File {
+    /// JSON, in the format of Karpenter's KWOK provider or as `tenon catalog` exports it.
+    Listed(Catalog),
+    /// A table of EC2's types, to which a node class's settings apply.
+    Table(Vec<ec2::Row>),
 }
 
-fn parse(bytes: &[u8]) -> Result<Catalog> {
-    let (json, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
-    ensure!(!is_damaged, "the file is neither UTF-8 nor UTF-16; save it as UTF-8");
-    let Value::Array(entries) = serde_json::from_str(&json).context("not valid JSON")? else {
+impl File {
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let text = tenon_table::read_text(path, MAX_FILE_MEBIBYTES)?;
+            Ok::<_, anyhow::Error>(match text.trim_start().chars().next() {
+                Some('[') => Self::Listed(parse(&text)?),
+                Some('{') => Self::Listed(
+                    Saved::read(&serde_json::from_str(&text).context("not valid JSON")?)
+                        .context("expected a JSON array of instance types")?
+                        .spec,
+                ),
+                _ => Self::Table(ec2::parse(&text).context("it is not JSON, and as a CSV file")?),
+            })
+        };
+        read().with_context(|| format!("reading instance types from {}", path.display()))
+    }
+
+    /// `class` may be null.
+    pub fn catalog(&self, class: &Value) -> Result<Catalog> {
+        match self {
+            Self::Listed(catalog) => Ok(catalog.clone()),
+            Self::Table(rows) => ec2::catalog(rows, class),
+        }
+    }
+}
+
+pub fn load(path: &Path) -> Result<Catalog> {
+    File::read(path)?.catalog(&Value::Null)
+}
+
+fn parse(json: &str) -> Result<Catalog> {
+    let Value::Array(entries) = serde_json::from_str(json).context("not valid JSON")? else {
         bail!("expected a JSON array of instance types");
     };
     ensure!(!entries.is_empty(), "the list is empty");
@@ -226,7 +251,7 @@ mod tests {
 
     #[test]
     fn reads_a_file_from_windows_with_keys_in_any_case() {
-        let catalog = parse(format!("\u{feff}{}", FILE.replace('\n', "\r\n")).as_bytes()).unwrap();
+        let catalog = parse(&FILE.replace('\n', "\r\n")).unwrap();
         let only = &catalog.instance_types[0];
         assert_eq!(only.allocatable.to_string(), "cpu=1900m,hugepages-2Mi=1Gi,memory=7158Mi,pods=110");
         assert_eq!(
@@ -251,11 +276,11 @@ mod tests {
             ("\"reserved\"", "\"Spot\"", "offerings[0]: the capacity type \"Spot\" is not one of"),
             ("\"cpu\"", "\"cpus\"", "resources.cpu is missing"),
         ] {
-            let error = format!("{:#}", parse(FILE.replace(from, to).as_bytes()).unwrap_err());
+            let error = format!("{:#}", parse(&FILE.replace(from, to)).unwrap_err());
             assert!(error.starts_with(&format!("instance type \"m5.large\": {message}")), "{error}");
         }
         for file in ["", "{}", "[]", "[1]", &"[".repeat(100_000), &FILE.replace("m5.large", "a b")] {
-            assert!(parse(file.as_bytes()).is_err());
+            assert!(parse(file).is_err());
         }
     }
 }

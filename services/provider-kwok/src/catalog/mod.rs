@@ -4,7 +4,8 @@ mod file;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use file::load;
+pub use file::{File, load};
+use tenon_catalog::eks::Name;
 use tenon_model::{CPU, Catalog, EPHEMERAL_STORAGE, InstanceType, MEMORY, Offering, PODS, Resources, keys, quantity};
 
 pub const FAMILY_LABEL: &str = "karpenter.kwok.sh/instance-family";
@@ -90,7 +91,8 @@ fn instance_type(description: Description) -> InstanceType {
         allocatable.set(resource, (allocatable.get(resource) - kept).max(0));
     }
     let kind = InstanceType { name, labels, capacity, allocatable, offerings, ..InstanceType::default() };
-    InstanceType { last_resort: kind.has_gpus() || kind.name.contains(".metal"), ..kind }
+    let burstable = Name::parse(&kind.name).is_some_and(|it| it.is_burstable()) || kind.name.starts_with("Standard_B");
+    InstanceType { last_resort: kind.has_gpus() || kind.name.contains(".metal"), burstable, ..kind }
 }
 
 /// What comes before the first dot or dash, or else the first letter.

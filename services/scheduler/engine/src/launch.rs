@@ -103,13 +103,42 @@ impl<'d> Draft<'d> {
                 instance_type: types[expected.kind].name.clone(),
                 zone: expected.source.zone().to_owned(),
                 capacity_type: expected.source.capacity_type().to_owned(),
-                price: expected.price,
+                price: expected.source.price + self.pool.node_cost,
             },
             pods: pods.into_iter().map(|pod| snapshot.pods[pod].pod.reference()).collect(),
             slots: Vec::new(),
             min_values_relaxed: !varied || snapshot.market.too_few_places(self.pool, sites.iter().copied()).is_some(),
-            annotations: self.overlay_annotations(&kinds),
+            annotations: self.overlay_annotations(&kinds).into_iter().chain(self.choice()).collect(),
         }
+    }
+
+    /// What it was planned as, what that beat, and what would have been cheaper.
+    fn choice(&self) -> impl Iterator<Item = (String, String)> {
+        let (snapshot, market) = (self.state.snapshot, &self.state.snapshot.market);
+        let name = |it: &Offer| &self.pool.catalog.instance_types[it.kind].name;
+        let describe = |it: &Offer| format!("{} {} at ${:.3}/h", it.source.capacity_type(), name(it), it.source.price);
+        let commitment = self.site.commitment.map(|at| market.prepaid.commitments.0[at].name.to_string());
+        let mut text = format!("planned as {}", describe(market.offer(self.purchase)));
+        text.extend(commitment.iter().map(|name| format!(", which commitment {name} pays for")));
+        let next = self.site.offers[self.purchase.offer + 1..].iter().find(|it| self.runs_on(self.purchase.site, it));
+        text.extend(next.map(|it| format!("; the next that holds its pods is {}", describe(it))));
+        let sites = self
+            .pool
+            .sites_beside(self.purchase.site)
+            .filter(|at| snapshot.same_domains(&self.pinned, *at, self.purchase.site));
+        let is_missed = |at: usize, it: &Offer| it.price < self.purchase.price && self.runs_on(at, it);
+        let missed = sites.flat_map(|at| market.sites[at].withheld.iter().filter(move |it| is_missed(at, it)));
+        if let Some(cheapest) = missed.clone().min_by(|a, b| a.price.total_cmp(&b.price)) {
+            text += &format!(
+                "; {} cheaper offerings were sold out, from {} in {}",
+                missed.count(),
+                describe(cheapest),
+                cheapest.source.zone()
+            );
+        }
+        [(keys::CHOICE, Some(text)), (keys::COMMITMENT, commitment)]
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.to_owned(), value?)))
     }
 
     fn overlay_annotations(&self, kinds: &[usize]) -> Labels {
@@ -133,7 +162,8 @@ impl<'d> Draft<'d> {
         let catalog = self.pool.catalog;
         let list_price = |offer: &Offer| {
             let at = catalog.instance_types[offer.kind].offerings.iter().position(|it| std::ptr::eq(it, offer.source));
-            at.and_then(|at| catalog.overlaid.get(&offer.kind)?.list_prices.get(&at).copied()).unwrap_or(offer.price)
+            at.and_then(|at| catalog.overlaid.get(&offer.kind)?.list_prices.get(&at).copied())
+                .unwrap_or(offer.source.price)
         };
         !catalog.overlaid.is_empty()
             && offer.price > self.purchase.price
@@ -160,14 +190,14 @@ impl<'d> Draft<'d> {
         let suitable = suitable.filter(|offer| self.runs_on(self.purchase.site, offer));
         let offerings = suitable.flat_map(|offer| &self.pool.catalog.instance_types[offer.kind].offerings);
         let on_demand = offerings.filter(|it| it.available && it.capacity_type() == keys::ON_DEMAND);
-        on_demand.map(|it| it.price).fold(f64::INFINITY, f64::min)
+        on_demand.map(|it| it.price + self.pool.node_cost).fold(f64::INFINITY, f64::min)
     }
 
     /// The types to list, and whether they meet `minValues`.
     fn kinds(&self, spare: &mut [i64]) -> (Vec<usize>, bool) {
         let market = &self.state.snapshot.market;
         self.purchase.draw(spare, -1);
-        let usable = |it: &&Offer| self.runs_on(self.purchase.site, it) && market.can_afford(self.site, it.kind, spare);
+        let usable = |it: &&Offer| self.runs_on(self.purchase.site, it) && market.can_afford(self.site, it, spare);
         let offers = &self.site.offers[self.purchase.offer..];
         let (mut kinds, mut varied) = (vec![offers[0].kind], true);
         if !self.pool.min_values.is_empty() {
@@ -175,7 +205,9 @@ impl<'d> Draft<'d> {
             kinds.extend(needed.into_iter().filter(|kind| *kind != offers[0].kind));
             varied = enough;
         }
-        let (mut ceiling, mut least) = (self.purchase.price * self.terms.premium, 0);
+        // A cost for each node would let in any prepaid type at all.
+        let fixed = if self.site.commitment.is_some() { self.pool.node_cost } else { 0.0 };
+        let (mut ceiling, mut least) = (fixed + (self.purchase.price - fixed) * self.terms.premium, 0);
         let within_premium = ceiling;
         if offers[0].source.capacity_type() == keys::SPOT {
             let cap = self.terms.cap.map_or(f64::INFINITY, |cap| self.purchase.price * cap);
@@ -194,6 +226,9 @@ impl<'d> Draft<'d> {
             spare[limit.quota] -= kinds.iter().map(|kind| limit.charges[*kind]).max().unwrap_or(0);
         }
         self.site.reservation.iter().for_each(|quota| spare[*quota] -= 1);
+        if let Some(quota) = self.site.commitment {
+            spare[quota] -= offers.iter().filter(|it| kinds.contains(&it.kind)).map(|it| it.prepaid).max().unwrap_or(0);
+        }
         (kinds, varied)
     }
 
@@ -204,12 +239,22 @@ impl<'d> Draft<'d> {
     fn sites(&self, listed: &Bits) -> (Vec<Requirement>, Vec<usize>) {
         let (snapshot, all) = (self.state.snapshot, &self.state.snapshot.market.sites);
         let (mut fit, mut unfit) = (Vec::new(), Vec::new());
-        for at in self.pool.sites_beside(self.purchase.site) {
+        let beside = self.pool.sites_beside(self.purchase.site);
+        // A site and its prepaid twins are one place to the cloud.
+        let has_twin = |site: &Site| {
+            all[beside.clone()].iter().any(|it| it.commitment == self.site.commitment && it.values == site.values)
+        };
+        let shuns_spot = !self.site.is_spot() && snapshot.floors.iter().any(|it| *it.pool == self.pool.source.name);
+        for at in beside.clone() {
             let site = &all[at];
+            if site.commitment != self.site.commitment && has_twin(site) {
+                continue;
+            }
             let count = listed.iter().filter(|kind| site.kinds.has(*kind)).count();
             let mut offers =
                 site.offers.iter().chain(site.withheld.iter()).filter(|it| listed.has(it.kind)).take(count);
-            let will_do = site.reservation == self.site.reservation
+            let will_do = (site.reservation, site.commitment) == (self.site.reservation, self.site.commitment)
+                && !(shuns_spot && site.is_spot())
                 && snapshot.same_domains(&self.pinned, at, self.purchase.site)
                 && offers.all(|offer| {
                     self.is_cheap_enough(offer) && self.runs_on(at, offer) && self.opens_no_domain(at, offer)

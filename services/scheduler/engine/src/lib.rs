@@ -12,6 +12,7 @@
 //! `headroom` and `replicas` put CapacityBuffers and static pools to them as placeholder pods.
 
 mod assign;
+mod bill;
 mod bits;
 mod brief;
 mod disruption;
@@ -19,6 +20,7 @@ mod explain;
 mod headroom;
 mod interner;
 mod launch;
+mod on_demand;
 mod overlay;
 mod pack;
 mod provision;
@@ -34,7 +36,8 @@ pub mod testing;
 use jiff::Timestamp;
 use tenon_model::{Catalog, Catalogs, Cluster, NodeClaim};
 
-pub use crate::disruption::{disrupt, pool_prices};
+pub use crate::bill::{Bill, Charged};
+pub use crate::disruption::{Alternative, alternative, disrupt};
 pub use crate::overlay::apply_overlays;
 pub use crate::provision::provision;
 
@@ -50,6 +53,10 @@ pub struct Input<'a> {
 impl<'a> Input<'a> {
     fn catalog_of(&self, claim: &NodeClaim) -> Option<&'a Catalog> {
         Some(self.catalogs.get(&claim.spec.node_class)?.for_pool(claim.pool()))
+    }
+
+    fn node_cost(&self, claim: &NodeClaim) -> f64 {
+        claim.pool().and_then(|pool| self.cluster.pools.get(pool)?.node_cost().ok()).unwrap_or(0.0)
     }
 }
 

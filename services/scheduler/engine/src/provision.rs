@@ -9,7 +9,7 @@ use crate::scatter::scatter;
 use crate::snapshot::amounts::fits;
 use crate::snapshot::{Host, Machine, Snapshot};
 use crate::state::{Node, State};
-use crate::{Input, assign, brief, explain, headroom, launch, replicas, spare};
+use crate::{Input, assign, brief, explain, headroom, launch, on_demand, replicas, spare};
 
 /// Plans a node for every pending pod and for the pods of nodes that are leaving, then room for buffers, and what static
 /// pools need.
@@ -71,6 +71,7 @@ pub(crate) fn assign_waiting(state: &mut State, effort: fn(usize) -> u64) -> Vec
         left.extend(assign::assign(state, &slots, effort(slots.len())));
     }
     spare::top_up(state, first..for_pods, spare, effort);
+    on_demand::meet_floors(state, first);
     left
 }
 

@@ -1,6 +1,9 @@
 //! A run with no faults, for what it costs.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
+use tenon_engine::Input;
 use tenon_model::duration::between;
 
 use super::parts::World;
@@ -51,8 +54,8 @@ pub fn bill(scenario: &Scenario, period: Period, seed: u64, mut progress: impl F
         let time = period.end.min(time + period.sample_every.max(1));
         world.run_until(seconds_after(START, time), &mut bill);
         bill.samples.push(Sample {
-            price: world.cloud.price,
-            machines: world.cloud.machines.values().filter(|it| !it.instance.is_terminating).count() as u32,
+            price: world.price(),
+            machines: world.cloud.live,
             wanted_pods: world.workloads.wanted(),
             running_pods: world.api.pods.running,
             evictions: world.evictions - evictions,
@@ -70,12 +73,34 @@ pub fn bill(scenario: &Scenario, period: Period, seed: u64, mut progress: impl F
 }
 
 impl World<'_> {
+    /// Dollars an hour, with NodeOverlays, commitments and the cost of each node.
+    fn price(&mut self) -> f64 {
+        let machines = (self.cloud.bought, self.cloud.live);
+        if self.priced.is_none_or(|(known, _)| known != machines) {
+            let claims: BTreeMap<_, _> = self.api.objects.claims.values().map(|it| (&it.uid, &**it)).collect();
+            let live = self.cloud.machines.values().map(|it| &it.instance).filter(|it| !it.is_terminating);
+            let input = Input {
+                cluster: &self.api.objects,
+                catalogs: &self.catalogs,
+                now: self.api.now,
+                seed: 0,
+                options: self.scenario.options,
+            };
+            let bill = tenon_engine::Bill::of(
+                input,
+                live.map(|it| (&*it.provider_id, &it.labels, claims.get(&it.claim_uid).copied())),
+            );
+            self.priced = Some((machines, bill.total()));
+        }
+        self.priced.map_or(0.0, |(_, price)| price)
+    }
+
     /// Leaves what happens at `end` itself for later.
     fn run_until(&mut self, end: Timestamp, bill: &mut Bill) {
         loop {
             let now = self.next(end);
             let seconds = between(self.api.now, now).as_secs_f64();
-            bill.cost += self.cloud.price * seconds / 3600.0;
+            bill.cost += self.price() * seconds / 3600.0;
             bill.waiting_pod_seconds += self.api.pods.unbound.len() as f64 * seconds;
             if now >= end {
                 return self.api.now = end;

@@ -25,8 +25,7 @@ impl World<'_> {
         self.log(|| format!("term {term} begins"));
         let (kinds, batches) = (self.scenario.catalogs.keys().map(ClassKind::of).collect(), self.scenario.batches);
         let provider = Provider { kinds, batches, checks_drift: true, ..Provider::default() };
-        let mut leader =
-            Leader::new(self.terms, self.random.random(), &self.api, provider.clone(), self.scenario.schedulers);
+        let mut leader = Leader::new(self.terms, self.random.random(), &self.api, provider.clone(), self.scenario);
         self.cloud.notices.values().for_each(|notice| leader.core.notify(&leader.state, provider.id, notice.clone()));
         self.leader = Some(leader);
     }
@@ -117,7 +116,7 @@ impl World<'_> {
                 let moment = &mut Moment { now: self.api.now, faults: &self.faults, random: &mut self.random };
                 self.controllers_at = Some(self.api.now);
                 let reply = self.cloud.call(call, moment);
-                self.cloud.reprice();
+                self.cloud.recount();
                 request.respond(reply, vec![])
             }
             _ => request

@@ -60,6 +60,8 @@ pub struct World<'a> {
     pub last_action: Timestamp,
     pub evictions: u32,
     pub writes: u32,
+    /// The last price that was worked out, with how many machines had been bought and how many ran.
+    pub priced: Option<((u32, u32), f64)>,
 }
 
 impl<'a> World<'a> {
@@ -105,6 +107,7 @@ impl<'a> World<'a> {
             last_action: START,
             evictions: 0,
             writes: 0,
+            priced: None,
         }
     }
 

@@ -3,7 +3,7 @@
 
 fn main() -> std::process::ExitCode {
     match std::env::args().nth(1).as_deref() {
-        Some("serve" | "conformance" | "doctor") => tenon::main(),
+        Some("serve" | "conformance" | "doctor" | "plan") => tenon::main(),
         _ if std::env::var_os("AZURE_SUBSCRIPTION_ID").is_some() => tenon_tests_azure::provider_main(),
         _ => tenon_tests_aws::provider_main(),
     }

@@ -6,6 +6,7 @@ mod clouds;
 mod contract;
 mod crd;
 mod lifecycle;
+mod plan;
 mod purchases;
 mod takeover;
 #[cfg(feature = "shared")]

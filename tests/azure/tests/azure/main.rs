@@ -5,6 +5,7 @@ mod conformance;
 mod contract;
 mod karpenter;
 mod lifecycle;
+mod plan;
 mod quota;
 mod sdk;
 mod takeover;

@@ -41,6 +41,8 @@ pub(super) fn remedy(code: Code) -> Option<&'static str> {
         PodTemplateNotFound | ScalableRefNotFound => "Create what the buffer names, or correct the name.",
         HoldsBuffer => "Shrink the CapacityBuffer, if you want less room kept free.",
         HoldsSpareRoom => "Lower tenon.dev/eviction-cost on the pool, if its pods may wait for nodes more often.",
+        HoldsOnDemand => "Lower tenon.dev/min-on-demand on the pool, if more of it may run on spot.",
+        Prepaid => "Correct the Commitment, if this cluster has less of it than it says.",
         TaintNotTolerated => "Add a toleration to the pod, or add a pool without that taint.",
         SelectorNotMet => "Change the pod's selector, or let a pool's labels or requirements meet it.",
         OfferingsUnavailable => {

@@ -8,13 +8,16 @@ use kube::api::ListParams;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use serde::Serialize;
+use tenon_engine::Alternative;
 use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
 use tenon_k8s::records::Group;
-use tenon_model::{Cluster, Kind, Unreadable, keys};
+use tenon_model::{Cluster, Code, Kind, Unreadable, keys};
 
 use super::Subject;
-use crate::inspect::machine::Machine;
+use crate::catalog::Source;
+use crate::inspect::machine::{Machine, Stage};
 use crate::inspect::objects::{api_error, every, having, load};
+use crate::inspect::prices::{self, Costs, Prices};
 use crate::inspect::records::{Part, Records};
 use crate::text::{causes, nearest};
 
@@ -29,6 +32,9 @@ pub(super) struct Facts {
     pub(super) events: Vec<Happening>,
     /// What kube-scheduler last said of a pod.
     pub(super) scheduler_says: String,
+    pub(super) costs: Costs,
+    /// For a node that stays because no move pays: the best that was found.
+    pub(super) alternative: Option<Alternative>,
     pub(super) now: Timestamp,
 }
 
@@ -41,7 +47,13 @@ pub(super) struct Happening {
 }
 
 impl Facts {
-    pub(super) async fn gather(client: &Client, home: Option<&str>, kind: Subject, key: &str) -> anyhow::Result<Self> {
+    pub(super) async fn gather(
+        client: &Client,
+        home: Option<&str>,
+        source: &Source,
+        kind: Subject,
+        key: &str,
+    ) -> anyhow::Result<Self> {
         let mut facts = Self::default();
         load(&mut facts.cluster, every::<NodeClaim>(client), Config::default()).await?;
         match kind {
@@ -65,7 +77,33 @@ impl Facts {
         if let Err(error) = facts.read_events(client, kind, key).await {
             facts.records.notes.push(format!("Events cannot be read: {}", causes(&api_error(error))));
         }
+        facts.costs = Prices::read(client, home, source).await?.of(&facts.cluster);
+        if matches!(kind, Subject::Node | Subject::NodeClaim)
+            && let Err(error) = facts.find_alternative(client, home, source, key).await
+        {
+            facts.records.notes.push(format!("No alternative can be worked out: {}", causes(&error)));
+        }
         Ok(Self { now: Timestamp::now(), ..facts })
+    }
+
+    /// It takes all that a plan reads.
+    async fn find_alternative(
+        &mut self,
+        client: &Client,
+        home: Option<&str>,
+        source: &Source,
+        name: &str,
+    ) -> anyhow::Result<()> {
+        let may_have_one = |it: &Machine| {
+            it.stage(None) == Stage::Ready
+                && self.kept(it).is_none_or(|kept| kept.causes.iter().any(|it| it.code == Code::NoSaving))
+        };
+        if let Some(claim) = self.machine(name).filter(may_have_one).and_then(|it| it.claim) {
+            let (loaded, catalogs) = prices::load(client, |_| true, home, source).await?;
+            loaded.ensure_catalogs()?;
+            self.alternative = tenon_engine::alternative(loaded.input(&catalogs), &claim.name);
+        }
+        Ok(())
     }
 
     async fn read_pod(&mut self, client: &Client, key: &str) -> anyhow::Result<()> {

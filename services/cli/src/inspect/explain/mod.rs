@@ -20,6 +20,7 @@ use self::facts::{Facts, Happening};
 use super::style::{Page, Tone, age, with_local_times};
 use super::{Common, history, object_name};
 use crate::BadInput;
+use crate::catalog::Source;
 
 const MOST_POINTS: usize = 12;
 const MOST_STEPS: usize = 12;
@@ -38,6 +39,9 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     common: Common,
+
+    #[command(flatten)]
+    source: Source,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, ValueEnum)]
@@ -92,7 +96,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let client = args.common.client().await?;
     let namespace = namespace.as_deref().unwrap_or(client.default_namespace());
     let key = if kind.is_namespaced() { format!("{namespace}/{name}") } else { name };
-    let facts = Facts::gather(&client, args.common.tenon_namespace.as_deref(), kind, &key).await?;
+    let facts = Facts::gather(&client, args.common.tenon_namespace.as_deref(), &args.source, kind, &key).await?;
     let explanation = explain(facts, kind, &key).map_err(BadInput::new)?;
     args.common.print(&explanation, |page| explanation.write(page, Timestamp::now()))
 }

@@ -1,6 +1,7 @@
 //! Why a machine stays, or what it waits for on its way in or out.
 
 use serde_json::Value;
+use tenon_engine::Alternative;
 use tenon_k8s::records::{Entry, Step};
 use tenon_model::conditions::{CONSISTENT_STATE_FOUND, DISRUPTION_REASON, DRIFTED, INITIALIZED, UNHEALTHY};
 use tenon_model::{CPU, Cluster, MEMORY, NodeClaim, Pod, Status, cause, is_unevictable_daemon, keys};
@@ -62,14 +63,14 @@ pub(super) fn explain(facts: &Facts, name: &str) -> Option<Explanation> {
                 .for_each(|hold| it.block(hold));
         }
     }
-    details(&machine, &pods, &mut it);
+    details(facts, &machine, &pods, &mut it);
     Some(it)
 }
 
 /// `m5.large, spot, in us-east-1a, $0.040 an hour`, as far as that is known.
-pub(super) fn describe(machine: &Machine) -> String {
+pub(super) fn describe(facts: &Facts, machine: &Machine) -> String {
     let [kind, capacity, zone] = [keys::INSTANCE_TYPE, keys::CAPACITY_TYPE, keys::ZONE].map(|key| machine.label(key));
-    offering([kind, capacity, zone], machine.claim.and_then(NodeClaim::price))
+    offering([kind, capacity, zone], facts.costs.of(machine))
 }
 
 fn offering([kind, capacity, zone]: [&str; 3], price: Option<f64>) -> String {
@@ -129,7 +130,7 @@ fn disrupting(facts: &Facts, machine: &Machine, claim: &NodeClaim, it: &mut Expl
         record.iter().filter_map(|record| record["replacements"].as_array()).flatten().filter_map(Value::as_str);
     let mut waiting = false;
     for (name, replacement) in names.filter_map(|name| Some((name, facts.machine(name)?))) {
-        it.why.push(format!("nodeclaim/{name} ({}) takes its place.", describe(&replacement)));
+        it.why.push(format!("nodeclaim/{name} ({}) takes its place.", describe(facts, &replacement)));
         if replacement.claim.is_some_and(|claim| !claim.is_initialized()) {
             let obstacle = replacement.obstacle().map_or_else(String::new, |obstacle| format!(": {obstacle}"));
             it.block(cause!(
@@ -171,6 +172,7 @@ fn in_words(reason: &str, machine: &Machine) -> String {
         ("Drifted", None) => "it has drifted".into(),
         ("Expired", _) => "of its expireAfter".into(),
         ("DaemonSetPending", _) => "it has no room for a DaemonSet's pod".into(),
+        ("OnDemandShort", _) => "its pool has less on demand than it asks for".into(),
         ("Interrupted", _) => "the cloud interrupted it".into(),
         ("Unhealthy", _) => "its Node stayed unhealthy".into(),
         ("ScaledDown", _) => "its pool had more nodes than replicas".into(),
@@ -182,11 +184,32 @@ fn in_words(reason: &str, machine: &Machine) -> String {
     }
 }
 
-fn details(machine: &Machine, pods: &[&Pod], it: &mut Explanation) {
+fn alternative(Alternative { placed, instance_types, saving, least_saving }: &Alternative) -> String {
+    let moved = (*placed > 0).then(|| format!("move {} to other nodes", count(*placed, "pod")));
+    let bought = (!instance_types.is_empty()).then(|| format!("buy {}", instance_types.join(" and ")));
+    let steps = Some(Vec::from_iter(moved.into_iter().chain(bought)).join(", and ")).filter(|it| !it.is_empty());
+    let [amount, least, short] = [*saving, *least_saving, least_saving - saving].map(|it| dollars(it, 4));
+    let verdict = match *saving {
+        ..-1e-6 => format!("that costs {amount} an hour more"),
+        ..1e-6 => "that saves nothing".into(),
+        _ if saving < least_saving => {
+            format!("that saves {amount} an hour, {short} short of the {least} that pays for the move")
+        }
+        _ => format!("that saves {amount} an hour, which pays for the move"),
+    };
+    format!("{}: {verdict}", steps.unwrap_or("remove it".into()))
+}
+
+fn details(facts: &Facts, machine: &Machine, pods: &[&Pod], it: &mut Explanation) {
     it.detail("node", machine.node.map_or("", |node| &node.name));
     it.detail("nodeclaim", machine.claim.map_or("", |claim| &claim.name));
     it.detail("nodepool", machine.label(keys::NODE_POOL));
-    it.detail("machine", describe(machine));
+    it.detail("machine", describe(facts, machine));
+    it.detail(
+        "choice",
+        machine.claim.and_then(|claim| claim.annotations.get(keys::CHOICE)).cloned().unwrap_or_default(),
+    );
+    it.detail("alternative", facts.alternative.as_ref().map(alternative).unwrap_or_default());
     it.detail("providerID", machine.claim.map_or("", |claim| &claim.status.provider_id));
     if let Some(node) = machine.node {
         let daemons = pods.iter().filter(|pod| pod.shape.belongs_to_node()).count();

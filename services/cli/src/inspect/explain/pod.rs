@@ -85,7 +85,7 @@ fn pending(facts: &Facts, pod: &Pod) -> Explanation {
 fn planned(facts: &Facts, it: &mut Explanation, host: &str, lead: &str) {
     it.tone = Tone::Coming;
     let machine = facts.machine(host);
-    let offering = machine.as_ref().map(describe).filter(|text| !text.is_empty());
+    let offering = machine.as_ref().map(|it| describe(facts, it)).filter(|text| !text.is_empty());
     it.why.push(format!("{lead}{}.", offering.map_or_else(String::new, |text| format!(" ({text})"))));
     match machine.filter(|machine| machine.claim.is_some_and(|claim| !claim.is_initialized())) {
         Some(machine) => on_its_way(&machine, it),
@@ -117,7 +117,7 @@ fn bound(facts: &Facts, pod: &Pod, node: &Key) -> Explanation {
     if let Some(blocker) = facts.cluster.move_blocker(pod, facts.now) {
         it.block(blocker.reworded(|why| format!("{why}, so Tenon does not move it")));
     }
-    it.detail("node", machine.as_ref().map(describe).unwrap_or_default());
+    it.detail("node", machine.as_ref().map(|it| describe(facts, it)).unwrap_or_default());
     it.detail("see also", format!("tenon explain node {node}"));
     it
 }

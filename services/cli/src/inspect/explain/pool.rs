@@ -44,12 +44,14 @@ pub(super) fn explain(facts: &Facts, name: &str) -> Option<Explanation> {
 
     let kept = by_member(&facts.records.nodes.kept);
     let (mut stages, mut held, mut price) = (BTreeMap::<Stage, usize>::new(), BTreeMap::<_, Vec<_>>::new(), 0.0);
+    let mut unpriced = 0;
     for machine in Machine::all(&facts.cluster).iter().filter(|machine| machine.label(keys::NODE_POOL) == name) {
         let Some(claim) = machine.claim else { continue };
         let kept = kept.get(&*claim.name).copied();
         let stage = machine.stage(kept);
         *stages.entry(stage).or_default() += 1;
-        price += claim.price().unwrap_or(0.0);
+        price += facts.costs.of(machine).unwrap_or(0.0);
+        unpriced += usize::from(claim.is_launched() && facts.costs.of(machine).is_none());
         if let Some(kept) = kept.filter(|_| stage == Stage::Held) {
             held.entry((kept.wanted.as_deref().unwrap_or_default(), kept.causes().remove(0)))
                 .or_default()
@@ -62,7 +64,9 @@ pub(super) fn explain(facts: &Facts, name: &str) -> Option<Explanation> {
     }
     let stages: Vec<_> = stages.iter().rev().map(|(stage, count)| format!("{count} {stage:?}")).collect();
     it.detail("nodes", if stages.is_empty() { "none".into() } else { stages.join(", ") });
-    it.detail("price", format!("{} an hour", dollars(price, 3)));
+    let without =
+        if unpriced > 0 { format!(", without {} of no known price", count(unpriced, "node")) } else { String::new() };
+    it.detail("price", format!("{} an hour{without}", dollars(price, 3)));
     details(facts, pool, &mut it);
     it.history = history::about(&facts.records.history, name);
     Some(it)

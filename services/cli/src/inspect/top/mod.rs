@@ -23,8 +23,10 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use self::overview::{Order, Overview};
 use self::screen::Screen;
 use super::objects::{Update, every, follow};
+use super::prices::Prices;
 use super::records::{Part, Records};
 use super::{Common, Format, object_name};
+use crate::catalog::Source;
 use crate::text;
 
 const FRAME: Duration = Duration::from_millis(500);
@@ -48,6 +50,9 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     common: Common,
+
+    #[command(flatten)]
+    source: Source,
 }
 
 type Updates = SelectAll<BoxStream<'static, anyhow::Result<Update>>>;
@@ -70,13 +75,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
     let records = Records::or_note(&client, args.common.tenon_namespace.as_deref(), Part::Reasons).await;
 
+    let prices = Prices::read(&client, args.common.tenon_namespace.as_deref(), &args.source).await?;
     let interactive = std::io::stdout().is_terminal() && std::io::stdin().is_terminal();
     if args.once || args.common.output == Format::Json || !interactive {
-        let mut overview = Overview::new(&cluster, &records, args.nodepool.as_deref());
+        let mut overview = Overview::new(&cluster, &records, &prices, args.nodepool.as_deref());
         overview.sort(args.sort);
         return args.common.print(&overview, |page| overview.write(page, Timestamp::now()));
     }
-    let shown = show(&args, &client, updates, cluster, records).await;
+    let shown = show(&args, &client, updates, cluster, records, prices).await;
     // With the terminal gone there is nothing to restore, and nobody to tell.
     let _ = ratatui::try_restore();
     shown
@@ -88,6 +94,7 @@ async fn show(
     mut updates: Updates,
     mut cluster: Cluster,
     mut records: Records,
+    prices: Prices,
 ) -> anyhow::Result<()> {
     let (mut terminated, mut interrupted) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut terminal = ratatui::try_init()?;
@@ -117,7 +124,7 @@ async fn show(
             }
             _ = frames.tick() => {
                 if std::mem::take(&mut changed) {
-                    let mut overview = Overview::new(&cluster, &records, args.nodepool.as_deref());
+                    let mut overview = Overview::new(&cluster, &records, &prices, args.nodepool.as_deref());
                     broken.take_if(|(since, _)| since.elapsed() > ERROR_SHOWN);
                     overview.notes.extend(broken.iter().map(|(_, error)| format!("This may be out of date: {error}")));
                     screen.show(overview);

@@ -10,6 +10,7 @@ use tenon_model::{CPU, Cluster, Key, MEMORY, NodeClaim, Pod, keys};
 
 use crate::inspect::machine::{Machine, Stage, percent, requests};
 use crate::inspect::pending::{Wait, Waits, by_member};
+use crate::inspect::prices::Prices;
 use crate::inspect::records::Records;
 use crate::inspect::style::{Cell, Page, Tone, age, with_local_times};
 use crate::text::{HOURS_A_MONTH, count, dollars};
@@ -25,7 +26,7 @@ pub(super) struct Overview {
     pub(super) nodes: Vec<Row>,
     /// Pods without a node, by what they wait for; those that get none first.
     pub(super) pending: Vec<Queue>,
-    /// Of the nodes that have one.
+    /// Of the nodes that have one, and of commitments that none uses.
     price_per_hour: f64,
     pub(super) notes: Vec<String>,
 }
@@ -86,7 +87,8 @@ impl Fill {
 }
 
 impl Overview {
-    pub(super) fn new(cluster: &Cluster, records: &Records, pool: Option<&str>) -> Self {
+    pub(super) fn new(cluster: &Cluster, records: &Records, prices: &Prices, pool: Option<&str>) -> Self {
+        let costs = prices.of(cluster);
         let mut by_node = HashMap::<_, Vec<&Pod>>::new();
         cluster.pods.values().for_each(|pod| by_node.entry(pod.node_name.as_deref()).or_default().push(pod));
         let kept = by_member(&records.nodes.kept);
@@ -121,7 +123,7 @@ impl Overview {
                 pods: pods.len(),
                 cpu: fill(CPU),
                 memory: fill(MEMORY),
-                price_per_hour: machine.claim.and_then(NodeClaim::price),
+                price_per_hour: costs.of(machine),
                 created: machine.created(),
                 reason,
             }
@@ -131,10 +133,14 @@ impl Overview {
             machines.iter().filter(|it| pool.is_none_or(|pool| it.label(keys::NODE_POOL) == pool)).map(row).collect();
 
         let mut notes = records.notes.clone();
+        if nodes.iter().any(|row| row.price_per_hour.is_none() && row.node.is_some() && !row.instance_type.is_empty()) {
+            notes.push("The bill is too low: some nodes have no price. Use --instance-types or --from-cloud.".into());
+        }
+        let waste = if pool.is_none() { costs.waste } else { 0.0 };
         let unreadable = cluster.unreadable.values().take(1);
         notes.extend(unreadable.map(|it| format!("{} {} cannot be read: {}", it.kind, it.key, it.error)));
         Self {
-            price_per_hour: nodes.iter().filter_map(|row| row.price_per_hour).fold(0.0, |sum, price| sum + price),
+            price_per_hour: nodes.iter().filter_map(|row| row.price_per_hour).fold(waste, |sum, price| sum + price),
             pending: queues(by_node.get(&None).map_or(&[], Vec::as_slice), cluster, records),
             nodes,
             notes,

@@ -265,7 +265,7 @@ mod tests {
         records.pods.unschedulable.push(group("too \u{1b}[2J large", "default/big-0"));
         records.nodes.kept.push(group("it is \u{202e}needed", "node-99"));
         let mut screen = Screen::new(Order::Name);
-        screen.show(Overview::new(&scenario.cluster, &records, None));
+        screen.show(Overview::new(&scenario.cluster, &records, &Default::default(), None));
 
         assert!(screen.press(KeyCode::End.into()).is_continue());
         let text = drawn(&mut screen, 80, 24);
@@ -277,7 +277,7 @@ mod tests {
         }
 
         scenario.add_node("node-00a", "L", "a", None);
-        screen.show(Overview::new(&scenario.cluster, &records, None));
+        screen.show(Overview::new(&scenario.cluster, &records, &Default::default(), None));
         assert_eq!(screen.selected().unwrap().name(), "node-99");
         assert!(screen.press(KeyCode::Char('q').into()).is_break());
     }

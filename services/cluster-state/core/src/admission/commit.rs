@@ -246,6 +246,7 @@ impl Commit {
                 claims: claims.iter().map(|claim| claim.name.clone()).collect(),
                 replacements: drafts.iter().map(|draft| draft.claim.name.clone()).collect(),
                 traceparent: self.move_traceparents.get(index).cloned().unwrap_or_default(),
+                saving: Some((plan.saving * 1e6).round() / 1e6),
             };
             drafts.iter_mut().for_each(|draft| draft.annotate(keys::TRACEPARENT, &record.traceparent));
             admitted.created.extend(record.replacements.iter().cloned());

@@ -29,7 +29,7 @@ fn launch() -> Launch {
 
 fn removal(claim: &str, launches: usize) -> Move {
     let removals = vec![Removal { claim: claim.into(), claim_uid: claim.into(), ..Removal::default() }];
-    Move { reason: Reason::Underutilized, removals, launches: vec![launch(); launches], placements: vec![] }
+    Move { reason: Reason::Underutilized, removals, launches: vec![launch(); launches], ..Move::default() }
 }
 
 /// Why each launch is dropped, if each is of a commit of its own and none has been written.

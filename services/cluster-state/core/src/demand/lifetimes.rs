@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tenon_model::duration;
+use tenon_model::{Cluster, Key, Resources, Turnover, duration, keys};
 
 /// What has happened fades over this time, but only while there are such pods: a nightly Job is known the next night.
 const FADING: Duration = Duration::from_secs(1800);
@@ -78,6 +78,18 @@ impl Lifetimes {
         // One that has had a single pod is unlikely to come again.
         self.by_family
             .retain(|_, it| it.seen == now || (it.ends > 1.0 && duration::between(it.seen, now) < FORGOTTEN_AFTER));
+    }
+
+    /// For a reader that has only the cluster to go by.
+    pub fn turnover(&self, pool: &Key, cluster: &Cluster, now: Timestamp) -> Option<Turnover> {
+        let ((lifetime, by_family), mut requests) = (self.estimate(now)?, Resources::default());
+        let is_own = |node: &Key| {
+            cluster.nodes.get(node).is_some_and(|it| it.labels.get(keys::NODE_POOL).is_some_and(|own| **own == **pool))
+        };
+        let pods =
+            cluster.pods.values().filter(|pod| pod.is_reschedulable() && pod.node_name.as_ref().is_some_and(is_own));
+        pods.for_each(|pod| requests.add(&pod.shape.requests));
+        Some(Turnover { pool: pool.clone(), lifetime, by_family, requests })
     }
 
     /// In seconds, if its pods turn over: the pool's, and those of the families whose pods last less long.

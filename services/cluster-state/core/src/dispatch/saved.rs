@@ -108,7 +108,14 @@ pub fn load(
 
 /// Adds to a cluster what a leader had learnt of it.
 pub fn recall(text: &str, cluster: &mut Cluster, now: Timestamp) -> serde_json::Result<()> {
-    serde_json::from_str::<Saved>(text)?.objects(now).into_iter().for_each(|object| drop(cluster.insert(object)));
+    let saved: Saved = serde_json::from_str(text)?;
+    saved.objects(now).into_iter().for_each(|object| drop(cluster.insert(object)));
+    for (pool, lifetimes) in &saved.lifetimes {
+        lifetimes
+            .turnover(pool, cluster, now)
+            .into_iter()
+            .for_each(|it| drop(cluster.insert(Object::Turnover(it.into()))));
+    }
     Ok(())
 }
 

@@ -56,16 +56,17 @@ impl Start {
             claims.iter().for_each(|claim| cx.routine(claim, "DisruptionLaunching", &message));
         }
         cx.signal(Signal::PlaceSlots(slots_of(&self.plan.placements)));
-        let (removals, launches) = (self.plan.removals.iter(), self.plan.launches.iter());
-        let saving =
-            removals.clone().map(|it| it.price).sum::<f64>() - launches.map(|it| it.expected.price).sum::<f64>();
-        let pods = removals.map(|removal| removal.pods.len()).sum();
-        cx.report(Report::MoveBegan { record: self.record.clone(), claims, pods, saving });
+        let pods = self.plan.removals.iter().map(|removal| removal.pods.len()).sum();
+        cx.report(Report::MoveBegan { record: self.record.clone(), claims, pods, saving: self.plan.saving });
         Ok(Ok(()))
     }
 
     fn mark(&self, cx: &mut Step, claim: &Arc<NodeClaim>) -> Result {
         let removals = self.plan.removals.iter().filter(|removal| removal.claim == claim.name);
+        // Karpenter records no price, and the history needs one.
+        let price =
+            removals.clone().find(|it| it.price > 0.0 && claim.price().is_none()).map(|it| it.price.to_string());
+        let price = price.or_else(|| claim.annotations.get(keys::PRICE).cloned());
         let own: BTreeSet<_> = removals.flat_map(|removal| &removal.pods).collect();
         let existing = self.plan.placements.iter().filter_map(|placement| Some((placement.host()?, &placement.pods)));
         let destinations = existing.chain(self.drafts.iter().map(|draft| (&draft.claim.name, &draft.pods)));
@@ -73,7 +74,11 @@ impl Start {
             pods.iter().filter(|pod| own.contains(pod)).map(move |pod| format!("{}={to}", pod.key))
         });
         let record = json!(self.record).to_string();
-        annotate(cx, claim, [(keys::DISRUPTION, Some(record)), (keys::PLANNED_MOVES, Some(join_within(moves)))])?;
+        annotate(
+            cx,
+            claim,
+            [(keys::DISRUPTION, Some(record)), (keys::PLANNED_MOVES, Some(join_within(moves))), (keys::PRICE, price)],
+        )?;
 
         let (mut edit, reason) = (Edit::of(claim, cx.now), self.record.reason.to_string());
         edit.set(DISRUPTION_REASON, Status::True, &reason, &reason);

@@ -4,6 +4,7 @@
 
 mod buffer;
 mod claim;
+mod commitment;
 mod controller;
 mod election;
 mod fields;

@@ -1,10 +1,11 @@
-//! Karpenter's custom resources. The doc comments on their fields are what `kubectl explain` shows.
+//! Karpenter's custom resources, and Tenon's own. The doc comments on their fields are what `kubectl explain` shows.
 //!
 //! Durations, operators and effects are plain strings here, so that a bad one in a file reaches
 //! [`compact`](crate::compact), which says what is wrong with it.
 
 mod buffer;
 mod claim;
+mod commitment;
 mod kwok;
 mod overlay;
 mod parts;
@@ -13,6 +14,7 @@ pub mod schema;
 
 pub use buffer::*;
 pub use claim::*;
+pub use commitment::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
@@ -24,7 +26,16 @@ pub use pool::*;
 
 /// The definitions of the core's kinds, and of KWOKNodeClass.
 pub fn all() -> Vec<CustomResourceDefinition> {
-    [NodePool::crd(), NodeClaim::crd(), NodeOverlay::crd(), CapacityBuffer::crd(), kwok::definition()].map(tidy).into()
+    [
+        NodePool::crd(),
+        NodeClaim::crd(),
+        NodeOverlay::crd(),
+        CapacityBuffer::crd(),
+        Commitment::crd(),
+        kwok::definition(),
+    ]
+    .map(tidy)
+    .into()
 }
 
 /// Makes a derived definition fit to install.

@@ -64,7 +64,7 @@ pub struct NodeOverlayStatus {
     pub conditions: Option<Vec<Condition>>,
 }
 
-fn without_min_values(requirements: &mut Schema) {
+pub(super) fn without_min_values(requirements: &mut Schema) {
     if let Some(Value::Object(fields)) = requirements.pointer_mut("/items/properties") {
         fields.remove("minValues");
     }

@@ -52,7 +52,7 @@ fn ceiling(state: &State, purchase: &Purchase, fit: usize) -> Amounts {
     purchase.draw(&mut quotas, -1);
     let sites = state.snapshot.kinds(fit).sites().iter().map(|site| &market.sites[*site]);
     for site in sites.filter(|site| site.pool == market.sites[purchase.site].pool) {
-        for offer in site.offers.iter().filter(|offer| market.can_afford(site, offer.kind, &quotas)) {
+        for offer in site.offers.iter().filter(|offer| market.can_afford(site, offer, &quotas)) {
             most.iter_mut().zip(&offer.room).for_each(|(most, room)| *most = (*most).max(*room));
         }
     }

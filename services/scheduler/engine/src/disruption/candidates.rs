@@ -13,6 +13,7 @@ use super::calm::Calm;
 use super::expiry::{self, Retirement};
 use super::protection::{self, NodePods};
 use super::{Clock, calm, worth};
+use crate::on_demand;
 use crate::state::State;
 
 /// A node that has lacked room for a DaemonSet from the start may well have a successor with the same fault.
@@ -26,7 +27,8 @@ pub(super) struct Candidate<'a> {
     /// Its place among the cluster's pools.
     pub pool: usize,
     pub pods: Vec<usize>,
-    /// Dollars an hour; zero if unknown.
+    /// Dollars an hour: its price, or zero if that is unknown, and what its going alone would save of that.
+    pub list_price: f64,
     pub price: f64,
     /// Those for which it may go now.
     pub reasons: SmallVec<[Reason; 2]>,
@@ -57,6 +59,7 @@ struct Facts<'f, 'a> {
     retirement: Option<Retirement>,
     calm: Calm,
     awaited: bool,
+    lacks_on_demand: bool,
     /// An unreadable object that could bear on any saving.
     doubt: Option<&'a Unreadable>,
     unresolved: Option<&'a Buffer>,
@@ -68,7 +71,7 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
     let node_pods = protection::node_pods(snapshot, clock);
     let moves = cluster.claims.values().filter(|claim| claim.deleted.is_none()).flat_map(|claim| claim.planned_moves());
     let receiving: FxHashSet<_> = moves.map(|(_, destination)| destination).collect();
-    let priced = [Kind::Buffer, Kind::NodeOverlay].map(|kind| kind.to_string());
+    let priced = [Kind::Buffer, Kind::NodeOverlay, Kind::Commitment].map(|kind| kind.to_string());
     let doubt = cluster.unreadable.values().find(|object| priced.contains(&object.kind)).map(|it| &**it);
     let unresolved = cluster.unresolved_buffer();
 
@@ -89,6 +92,7 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
         let Some(members) = by_pool.get(&Some(&*pool.name)) else { continue };
         let claims: Vec<_> = members.iter().map(|(_, claim, _)| *claim).collect();
         let occupied: Vec<_> = members.iter().map(|(host, claim, _)| (*claim, &node_pods[*host])).collect();
+        let lacks_on_demand = snapshot.floors.iter().any(|it| *it.pool == pool.name && it.shortfall(state) > 0);
         let calm = if cluster.turnover.contains_key(&pool.name) {
             Calm::TurningOver
         } else if pool.consolidate_after.is_some() && calm::is_shrinking(&occupied, clock) {
@@ -101,6 +105,8 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
             let awaited = node_pods.awaited
                 || receiving.contains(&*claim.name)
                 || assignments.iter().any(|assignment| !assignment.bound);
+            let list_price = prices.of(snapshot.input, claim);
+            let sunk = snapshot.market.prepaid.sunk(state, host).map_or(0.0, |(price, _)| price);
             let mut candidate = Candidate {
                 claim,
                 node,
@@ -110,11 +116,12 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
                     .filter(|assignment| assignment.bound)
                     .map(|assignment| assignment.pod)
                     .collect(),
-                price: prices.of(snapshot.input, claim),
+                list_price,
+                price: Some(list_price - sunk).filter(|price| *price > 1e-9).unwrap_or(0.0),
                 reasons: SmallVec::new(),
                 verdict: (None, Cause::default()),
             };
-            Facts { state, host, pool, node_pods, retirement, calm, awaited, doubt, unresolved }
+            Facts { state, host, pool, node_pods, retirement, calm, awaited, lacks_on_demand, doubt, unresolved }
                 .judge(&mut candidate, clock);
             if retirement.is_some_and(|it| it.twilight <= clock.now) || candidate.unreadable(state).is_some() {
                 roster.welcome[host] = Welcome::None;
@@ -141,7 +148,7 @@ impl<'a> Candidate<'a> {
         let urgency = |reason| match reason {
             Reason::Expired => 3,
             Reason::Drifted => 2,
-            Reason::DaemonSetPending => 1,
+            Reason::DaemonSetPending | Reason::OnDemandShort => 1,
             Reason::Empty | Reason::Underutilized => 0,
         };
         if self.verdict.0.is_none_or(|known| urgency(known) <= urgency(reason)) {
@@ -179,6 +186,10 @@ impl<'a> Facts<'_, 'a> {
             }
         }
         let duties = [
+            (
+                Reason::OnDemandShort,
+                self.lacks_on_demand && !candidate.pods.is_empty() && on_demand::is_spot(candidate.claim),
+            ),
             (Reason::DaemonSetPending, self.node_pods.shut_out.is_some_and(|pod| self.crowds_out(candidate, pod))),
             (Reason::Drifted, candidate.claim.status.conditions.is_true(DRIFTED)),
             (Reason::Expired, self.retirement.is_some_and(|it| !clock.is_before(it.start))),
@@ -246,6 +257,15 @@ impl<'a> Facts<'_, 'a> {
             if calm::undid_move(claim, pods) {
                 let why = "it was bought for pods that a consolidation had evicted, and stays until one of them leaves";
                 return Some(cause!(BoughtBack, "{why}"));
+            }
+            if let Some((_, commitment)) =
+                self.state.snapshot.market.prepaid.sunk(self.state, self.host).filter(|_| candidate.price <= 0.0)
+            {
+                return Some(cause!(
+                    Prepaid,
+                    "commitment {commitment} pays for it, so removing it would save nothing",
+                    commitment
+                ));
             }
             let why = "its offering is free or has no known price, so removing it is not known to save anything";
             (candidate.price <= 0.0).then(|| cause!(PriceUnknown, "{why}"))

@@ -5,6 +5,7 @@
 //!  who may go    which nodes to try      places     checks a move, and commits it to the shared state
 //! ```
 
+mod alternative;
 mod calm;
 mod candidates;
 mod consolidate;
@@ -20,26 +21,21 @@ mod transit;
 mod worth;
 
 use jiff::Timestamp;
-use tenon_model::{PdbIndex, Plan, Reason};
+use tenon_model::{Plan, Reason};
 
+pub use self::alternative::{Alternative, alternative};
 use self::planner::Planner;
 pub(crate) use self::worth::Prices;
-pub use self::worth::pool_prices;
-use crate::snapshot::Snapshot;
-use crate::{Input, headroom, provision};
+use crate::{Input, headroom};
 
 /// Plans moves that are valid together and each on its own, and says why every other node stays.
 pub fn disrupt(input: Input) -> Plan {
     // A search that tried its luck anew on each pass would never let a cluster rest.
     let input = Input { cluster: &headroom::with_placeholders(input.cluster, true), seed: 0, ..input };
-    let pdbs = PdbIndex::new(input.cluster);
-    let snapshot = Snapshot::new(input, |pod, machine| match machine {
-        Some(machine) if !machine.is_leaving() => machine.claim.is_some() && pod.is_reschedulable(),
-        _ => provision::needs_node(input, &pdbs, pod, machine),
-    });
+    let snapshot = planner::snapshot(input);
     let mut planner = Planner::new(&snapshot);
     replace::replace(&mut planner, &[Reason::Expired], replace::Share::All);
-    let upkeep = [Reason::DaemonSetPending, Reason::Drifted];
+    let upkeep = [Reason::DaemonSetPending, Reason::Drifted, Reason::OnDemandShort];
     replace::replace(&mut planner, &upkeep, replace::Share::Half);
     consolidate::remove_empty(&mut planner);
     consolidate::consolidate(&mut planner);

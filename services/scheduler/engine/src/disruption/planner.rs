@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use tenon_model::{
-    Allowance, Cause, Code, Kept, Launch, Move, NodePool, Placement, Plan, Reason, Removal, cause, keys,
+    Allowance, Cause, Code, Kept, Launch, Move, NodePool, PdbIndex, Placement, Plan, Reason, Removal, cause, keys,
 };
 
 use super::Clock;
@@ -14,12 +14,12 @@ use super::sketch::{self, Destination, Sketch};
 use super::transit::{Flows, Journey, Transit};
 use super::worth::Worth;
 use crate::launch::{self, SPOT_CHOICE, Terms};
-use crate::provision;
 use crate::snapshot::Snapshot;
 use crate::snapshot::groups::Rule;
 use crate::snapshot::market::PREMIUM;
 use crate::spare::Spare;
 use crate::state::State;
+use crate::{Input, provision};
 
 pub(super) struct Planner<'s> {
     pub state: State<'s>,
@@ -58,6 +58,15 @@ struct Vetted {
     plan: Move,
     flows: Flows,
     quotas: Vec<i64>,
+}
+
+/// In which the pods of every managed node may move.
+pub(super) fn snapshot(input: Input) -> Snapshot {
+    let pdbs = PdbIndex::new(input.cluster);
+    Snapshot::new(input, |pod, machine| match machine {
+        Some(machine) if !machine.is_leaving() => machine.claim.is_some() && pod.is_reschedulable(),
+        _ => provision::needs_node(input, &pdbs, pod, machine),
+    })
 }
 
 impl<'s> Planner<'s> {
@@ -196,7 +205,15 @@ impl<'s> Planner<'s> {
     /// Adds a move whose pods are given no places here. The caller has checked the budget.
     pub fn commit_unassigned(&mut self, host: usize, reason: Reason, launch: Option<Launch>) {
         let removals = self.removals(&Sketch { hosts: vec![host], ..Sketch::default() });
-        self.moves.push(Move { reason, removals, launches: launch.into_iter().collect(), placements: Vec::new() });
+        let saving =
+            removals.iter().map(|it| it.price).sum::<f64>() - launch.as_ref().map_or(0.0, |it| it.expected.price);
+        self.moves.push(Move {
+            reason,
+            removals,
+            launches: launch.into_iter().collect(),
+            placements: Vec::new(),
+            saving,
+        });
         self.retire(host);
     }
 
@@ -287,6 +304,8 @@ impl<'s> Planner<'s> {
         {
             return Err(NoMove::NotWorthIt);
         }
+        let covered = snapshot.market.prepaid.covered(&self.state);
+        let shortfalls: Vec<_> = snapshot.floors.iter().map(|floor| floor.shortfall(&self.state)).collect();
         sketch.hosts.iter().for_each(|host| drop(self.state.vacate(*host)));
         for purchase in &sketch.purchases {
             let pool = &snapshot.market.pool_of(purchase.site).source.name;
@@ -300,6 +319,14 @@ impl<'s> Planner<'s> {
             }
             self.state.buy(purchase.clone());
         }
+        let saving = self.list_saving(sketch) + snapshot.market.prepaid.covered(&self.state) - covered;
+        // Nodes that would each save their price alone may together leave a commitment unused.
+        if reason == Reason::Underutilized
+            && saving <= sketch.hosts.iter().map(|host| self.appraisals[*host].evictions).sum()
+        {
+            return Err(NoMove::NotWorthIt);
+        }
+        self.check_floors(sketch, reason, &shortfalls).map_err(NoMove::Held)?;
         let mut journeys = Vec::with_capacity(sketch.trips.len());
         for trip in &sketch.trips {
             let to = match trip.to {
@@ -326,8 +353,32 @@ impl<'s> Planner<'s> {
         }
         let mut quotas = self.state.quotas.clone();
         let launches = self.launches(sketch, reason, first, &mut quotas)?;
-        let plan = Move { reason, removals: self.removals(sketch), launches, placements: self.placements(sketch) };
+        let plan =
+            Move { reason, removals: self.removals(sketch), launches, placements: self.placements(sketch), saving };
         Ok(Vetted { plan, flows, quotas })
+    }
+
+    fn list_saving(&self, sketch: &Sketch) -> f64 {
+        let old = sketch.hosts.iter().flat_map(|host| &self.candidates[*host]).map(|it| it.list_price);
+        old.sum::<f64>() - sketch.purchases.iter().map(|it| self.state.snapshot.market.list_price(it)).sum::<f64>()
+    }
+
+    /// Fails if a move that need not be made leaves a pool shorter of on-demand capacity than it was `before`.
+    fn check_floors(&self, sketch: &Sketch, reason: Reason, before: &[i64]) -> Result<(), Cause> {
+        for (floor, before) in self.state.snapshot.floors.iter().zip(before).filter(|_| !reason.is_obligatory()) {
+            let (pool, annotation, now) = (floor.pool, keys::MIN_ON_DEMAND, floor.shortfall(&self.state));
+            let is_own =
+                sketch.hosts.iter().flat_map(|host| &self.candidates[*host]).any(|it| it.claim.pool() == Some(pool));
+            if now > *before || (reason == Reason::OnDemandShort && is_own && now == *before) {
+                return Err(cause!(
+                    HoldsOnDemand,
+                    "no move was found that gives pool {pool} the on-demand capacity which {annotation} asks for",
+                    pool,
+                    annotation
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn launches(
@@ -394,7 +445,7 @@ impl<'s> Planner<'s> {
             claim: candidate.claim.name.clone(),
             claim_uid: candidate.claim.uid.clone(),
             node: candidate.node.name.clone(),
-            price: candidate.price,
+            price: candidate.list_price,
             pods: candidate.pods.iter().map(|pod| self.state.snapshot.pods[*pod].pod.reference()).collect(),
         };
         sketch.hosts.iter().flat_map(|host| &self.candidates[*host]).map(removal).collect()

@@ -12,6 +12,7 @@ use super::planner::{NoMove, Planner};
 use super::sketch::Trial;
 use super::transit::seeks_company;
 use crate::explain::explain;
+use crate::on_demand::Floor;
 use crate::random::Random;
 
 /// More would only wait for the API server, and the next pass knows better.
@@ -51,6 +52,11 @@ fn work_through(planner: &mut Planner, pool: usize, mut queue: VecDeque<(usize, 
     let (now, mut failures) = (planner.clock.now, 0);
     let attempt = if planner.pools[pool].replicas.is_some() { fixed::replace } else { attempt };
     while let Some((host, reason)) = queue.pop_front().filter(|_| planner.removed[pool] < most) {
+        let lacks_on_demand =
+            |floor: &Floor| *floor.pool == planner.pools[pool].name && floor.shortfall(&planner.state) > 0;
+        if reason == Reason::OnDemandShort && !planner.state.snapshot.floors.iter().any(lacks_on_demand) {
+            continue;
+        }
         let outcome = if let Err(why) = planner.check_budgets(&[host], reason) {
             Err(why)
         } else if planner.removed[pool] >= MOST_PER_POOL || failures >= 2 * PATIENCE {

@@ -7,9 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::transit::{is_near, seeks_company};
 use super::worth::share;
-use crate::assign;
 use crate::snapshot::market::Purchase;
 use crate::state::{Mark, Place, Rigor, State};
+use crate::{assign, on_demand};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Sketch {
@@ -104,6 +104,7 @@ impl<'t, 's> Trial<'t, 's> {
             self.state.first_usable = self.mark.nodes;
             self.left = assign::assign(self.state, &self.left, effort);
             self.state.first_usable = 0;
+            on_demand::meet_floors(self.state, self.mark.nodes);
         }
     }
 

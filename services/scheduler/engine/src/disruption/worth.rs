@@ -1,6 +1,5 @@
 //! What nodes and pods cost, all in dollars an hour.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -35,17 +34,8 @@ impl<'a> Prices<'a> {
             own.map(|offering| offering.price).reduce(f64::min)
         });
         let price = listed.or_else(|| claim.annotations.get(keys::PRICE)?.parse().ok());
-        price.filter(|price| price.is_finite() && *price > 0.0).unwrap_or(0.0)
+        price.filter(|price| price.is_finite() && *price > 0.0).map_or(0.0, |price| price + input.node_cost(claim))
     }
-}
-
-/// What each pool's launched claims cost now.
-pub fn pool_prices(input: Input) -> BTreeMap<String, f64> {
-    let (mut prices, mut sums) = (Prices::default(), BTreeMap::<String, f64>::new());
-    for claim in input.cluster.claims.values().filter(|claim| claim.is_launched()) {
-        *sums.entry(claim.pool().unwrap_or_default().to_owned()).or_default() += prices.of(input, claim);
-    }
-    sums
 }
 
 /// What a pod costs on the type that suits it best, filled with its like.
@@ -123,7 +113,7 @@ fn best_offers<'s>(snapshot: &'s Snapshot<'s>, fit: usize) -> Vec<&'s Offer<'s>>
     let (mut all, mut weight) = (Vec::new(), None);
     for (at, kinds) in snapshot.kinds(fit).iter() {
         let site = &market.sites[at];
-        if site.reservation.is_none() && weight.is_none_or(|weight| weight == market.weight(at)) {
+        if !site.is_paid_for() && weight.is_none_or(|weight| weight == market.weight(at)) {
             all.extend(site.offers.iter().filter(|offer| kinds.has(offer.kind)));
             weight = (!all.is_empty()).then(|| market.weight(at));
         }

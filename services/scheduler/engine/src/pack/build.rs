@@ -190,7 +190,7 @@ impl Packer<'_> {
             let offer = offer(site, ranked);
             item.kinds[site].has(offer.kind)
                 && fits(item.need, &offer.room)
-                && market.can_afford(&market.sites[site], offer.kind, &pass.quotas)
+                && market.can_afford(&market.sites[site], offer, &pass.quotas)
         };
         // Among sites with equal rates, the one where most pods wait.
         let mut sites: SmallVec<[(usize, usize, f32, f64); 8]> = SmallVec::new();

@@ -148,7 +148,7 @@ impl<'p> Packer<'p> {
         let mut seen = FxHashSet::default();
         let distinct =
             (0..sites.len()).filter(|site| seen.insert((Arc::as_ptr(&sites[*site].offers), &accepted[*site])));
-        let on_sale = distinct.filter(|site| sites[*site].reservation.is_none()).flat_map(offers);
+        let on_sale = distinct.filter(|site| !sites[*site].is_paid_for()).flat_map(offers);
         let mut rows = Vec::new();
         for (_, offer) in on_sale.filter(|(_, offer)| offer.price > LOWEST_PRICE && is_useful(&offer.room)) {
             rows.extend(coverage(&offer.room).map(|share| share / offer.price));
@@ -172,7 +172,7 @@ impl<'p> Packer<'p> {
         let item = |set: &'p ClassPods| {
             let class = &snapshot.classes[set.class];
             let (kinds, size) = (snapshot.kinds(class.fit), size(&class.requests).max(f64::MIN_POSITIVE));
-            let rates = set.sites.iter().filter(|site| sites[*site].reservation.is_none()).filter_map(|site| {
+            let rates = set.sites.iter().filter(|site| !sites[*site].is_paid_for()).filter_map(|site| {
                 let offer = |it: &Ranked| &sites[site].offers[it.offer];
                 ranked[site].iter().find(|it| kinds[site].has(offer(it).kind) && fits(&class.requests, &offer(it).room))
             });

@@ -10,11 +10,12 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tenon_model::{Catalog, Cause, Labels, NodePool, ObservedTaints, Offering, Requirement};
+use tenon_model::{Catalog, Cause, Labels, NodePool, ObservedTaints, Offering, Requirement, keys};
 
 use super::amounts::{Amounts, fits};
 use super::labels::{UNNAMED, canonical};
 use super::open_labels::{Chosen, VariantIndex};
+use super::prepaid::Prepaid;
 use super::reach::Reach;
 use crate::bits::Bits;
 
@@ -29,8 +30,9 @@ pub(crate) struct Market<'a> {
     pub idle_pools: Vec<(&'a NodePool, Cause)>,
     /// In the order of their pools.
     pub sites: Vec<Site<'a>>,
-    /// What is left of each limit and each reservation.
+    /// All of each commitment, and what is left of each limit and each reservation.
     pub quotas: Vec<i64>,
+    pub prepaid: Prepaid<'a>,
 }
 
 #[derive(Debug)]
@@ -47,6 +49,8 @@ pub(crate) struct Pool<'a> {
     /// The labels that its sites settle and the provider sets.
     pub site_keys: Vec<&'a str>,
     pub limits: Vec<Limit<'a>>,
+    /// It is part of each offer's price.
+    pub node_cost: f64,
     pub min_values: Vec<MinValues<'a>>,
     /// By type.
     pub allocatable: Vec<Amounts>,
@@ -81,6 +85,8 @@ pub(crate) struct Site<'a> {
     pub chosen: Arc<Chosen<'a>>,
     /// The quota of the reservation that it draws on.
     pub reservation: Option<usize>,
+    /// The quota of the commitment that it draws on.
+    pub commitment: Option<usize>,
     /// What can be launched now, the cheapest first. Variants that run the same DaemonSets share the list.
     pub offers: Arc<Vec<Offer<'a>>>,
     /// What is sold out or closed, or too small for its DaemonSets.
@@ -97,10 +103,24 @@ pub(crate) struct Site<'a> {
 pub(crate) struct Offer<'a> {
     /// The type's index in the catalogue.
     pub kind: usize,
+    /// What it adds to the bill.
     pub price: f64,
+    /// What it takes of its site's commitment.
+    pub prepaid: i64,
     /// Allocatable, less DaemonSets.
     pub room: Amounts,
     pub source: &'a Offering,
+}
+
+impl Site<'_> {
+    /// It runs out, and so says nothing of what pods cost.
+    pub fn is_paid_for(&self) -> bool {
+        self.reservation.is_some() || self.commitment.is_some()
+    }
+
+    pub fn is_spot(&self) -> bool {
+        self.offers.first().or(self.withheld.first()).is_some_and(|it| it.source.capacity_type() == keys::SPOT)
+    }
 }
 
 /// What a new node takes from quotas: each quota with an amount.
@@ -148,6 +168,11 @@ impl<'a> Market<'a> {
 
     pub fn offer(&self, purchase: &Purchase) -> &Offer<'a> {
         &self.sites[purchase.site].offers[purchase.offer]
+    }
+
+    /// Its price where no commitment covers it.
+    pub fn list_price(&self, purchase: &Purchase) -> f64 {
+        self.offer(purchase).source.price + self.pool_of(purchase.site).node_cost
     }
 
     /// The value of a label at a site; `None` if it depends on the type.
@@ -208,9 +233,10 @@ impl<'a> Market<'a> {
         })
     }
 
-    pub fn can_afford(&self, site: &Site, kind: usize, quotas: &[i64]) -> bool {
+    pub fn can_afford(&self, site: &Site, offer: &Offer, quotas: &[i64]) -> bool {
         site.reservation.is_none_or(|quota| quotas[quota] > 0)
-            && self.pools[site.pool].limits.iter().all(|limit| limit.charges[kind] <= quotas[limit.quota])
+            && site.commitment.is_none_or(|quota| offer.prepaid <= quotas[quota])
+            && self.pools[site.pool].limits.iter().all(|limit| limit.charges[offer.kind] <= quotas[limit.quota])
     }
 
     /// The cheapest way to fill an order at a site with a type that `accepts`, if it costs less than `ceiling`.
@@ -220,7 +246,7 @@ impl<'a> Market<'a> {
             return None;
         }
         let suits =
-            |it: &Offer| fits(order.need, &it.room) && accepts(it.kind) && self.can_afford(site, it.kind, order.quotas);
+            |it: &Offer| fits(order.need, &it.room) && accepts(it.kind) && self.can_afford(site, it, order.quotas);
         let offer = site.offers.iter().take_while(|offer| offer.price < ceiling).position(suits)?;
         let mut listed: SmallVec<[usize; 8]> = SmallVec::from_elem(site.offers[offer].kind, 1);
         if !pool.min_values.is_empty() && !order.waives_min_values && site.reservation.is_none() {
@@ -229,7 +255,8 @@ impl<'a> Market<'a> {
         }
         let most = |limit: &Limit| listed.iter().map(|kind| limit.charges[*kind]).max().unwrap_or(0);
         let limits = pool.limits.iter().map(|limit| (limit.quota, most(limit)));
-        let charge = limits.chain(site.reservation.map(|quota| (quota, 1))).collect();
+        let prepaid = site.commitment.map(|quota| (quota, site.offers[offer].prepaid));
+        let charge = limits.chain(site.reservation.map(|quota| (quota, 1))).chain(prepaid).collect();
         Some(Purchase { site: at, offer, price: site.offers[offer].price, charge })
     }
 }

@@ -13,6 +13,7 @@ mod limits;
 pub(crate) mod market;
 mod open_labels;
 mod pools;
+mod prepaid;
 pub(crate) mod reach;
 mod room;
 mod volumes;
@@ -32,17 +33,20 @@ use self::groups::{Group, Topology};
 pub(crate) use self::hosts::{Host, Machine};
 use self::labels::Vocabulary;
 use self::market::{KindCache, Market};
+use self::prepaid::Prepaid;
 use self::reach::{Reach, Refused};
 use self::room::SeenRoom;
 use self::volumes::{SeenLimits, Volumes};
 use crate::Input;
 use crate::bits::Bits;
 use crate::interner::Interner;
+use crate::on_demand::Floor;
 
 pub(crate) struct Snapshot<'a> {
     pub input: Input<'a>,
     pub dimensions: Dimensions<'a>,
     pub market: Market<'a>,
+    pub floors: Vec<Floor<'a>>,
     /// The running ones first.
     pub hosts: Vec<Host<'a>>,
     pub host_by_name: FxHashMap<&'a str, usize>,
@@ -114,7 +118,7 @@ impl<'a> Snapshot<'a> {
         let hosts = Host::all(&basis, &machines);
         let staying = hosts.iter().filter(|host| !host.machine.is_leaving());
         let promised: Vec<_> = staying.flat_map(|host| host.outlook.reservations.iter().copied()).collect();
-        let market = Market::new(&basis, &promised);
+        let market = Market::new(&basis, &promised, Prepaid::new(input, &machines));
         let classes = Classes::new(&basis, &market, &census.shapes, &census.likenesses);
         census.pods.iter_mut().for_each(|pod| pod.class = classes.of_likeness[pod.class]);
         census.residents.iter_mut().for_each(|(_, class)| *class = classes.of_likeness[*class]);
@@ -133,6 +137,7 @@ impl<'a> Snapshot<'a> {
             topologies: classes.topologies.iter().map(topology).collect(),
             dimensions: basis.dimensions,
             market,
+            floors: input.cluster.pools.values().filter_map(|pool| Floor::of(pool, &machines)).collect(),
             hosts,
             host_by_name,
             pods: census.pods,

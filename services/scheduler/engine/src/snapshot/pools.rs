@@ -7,7 +7,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use tenon_model::conditions::READY;
-use tenon_model::{Catalog, Cause, Conditions, NODES, NodePool, Offering, Operator, Requirement, Status, cause, keys};
+use tenon_model::{
+    Catalog, Cause, Conditions, InstanceType, Labels, NODES, NodePool, Offering, Operator, Requirement, Status, cause,
+    keys,
+};
 
 use super::Basis;
 use super::amounts::{PLENTY, add};
@@ -16,16 +19,18 @@ use super::lasting::unsuitable;
 use super::limits::MOST_COMBINATIONS;
 use super::market::{KindCache, Limit, Market, MinValues, Offer, Pool, Site};
 use super::open_labels::{VariantIndex, variants};
+use super::prepaid::Prepaid;
 use crate::Input;
 use crate::bits::Bits;
 use crate::interner::Interner;
 
 impl<'a> Market<'a> {
     /// `promised` names a reservation once for each claim that is about to draw on it.
-    pub(super) fn new(basis: &Basis<'a>, promised: &[&str]) -> Self {
+    pub(super) fn new(basis: &Basis<'a>, promised: &[&str], prepaid: Prepaid<'a>) -> Self {
         let mut pools: Vec<_> = basis.input.cluster.pools.values().collect();
         pools.sort_by_key(|pool| Reverse(pool.weight));
-        let (mut market, mut reservations) = (Self::default(), FxHashMap::default());
+        let quotas = prepaid.commitments.0.iter().map(|it| it.quantity).collect();
+        let (mut market, mut reservations) = (Self { quotas, prepaid, ..Self::default() }, FxHashMap::default());
         for pool in pools {
             match catalog_of(basis.input, pool) {
                 Ok(catalog) => market.add_pool(basis, pool, catalog, &mut reservations),
@@ -64,7 +69,7 @@ impl<'a> Market<'a> {
         let implied = fixed.iter().filter(|(key, _)| provided.contains(key.as_str()));
         filters.extend(implied.map(|(key, value)| Requirement::new(key, Operator::In, [value])));
 
-        let room = |kind: &tenon_model::InstanceType| {
+        let room = |kind: &InstanceType| {
             let allocatable = basis.seen_room.of(Some(&source.name), kind, &kind.allocatable);
             basis.dimensions.room(&allocatable, &basis.seen_limits.of(&kind.name, Some(&kind.attach_limits)))
         };
@@ -80,6 +85,7 @@ impl<'a> Market<'a> {
             undeclared_taints: basis.input.cluster.undeclared_taints(source, basis.input.now),
             site_keys,
             limits,
+            node_cost: source.node_cost().unwrap_or(0.0),
             min_values: rules.iter().filter_map(|(key, rules)| min_values(catalog, key, rules, &provided)).collect(),
             allocatable: catalog.instance_types.iter().map(room).collect(),
             unsuitable: Bits::default(),
@@ -157,13 +163,21 @@ impl<'a> Market<'a> {
                         sites.push(Site { pool: index, values: places[at].0.clone(), reservation, ..Site::default() });
                     }
                     let site = &mut sites[at];
-                    let offer = Offer { kind, price: source.price, room: pool.allocatable[kind].clone(), source };
+                    let offer = Offer {
+                        kind,
+                        price: source.price + pool.node_cost,
+                        prepaid: 0,
+                        room: pool.allocatable[kind].clone(),
+                        source,
+                    };
                     Arc::make_mut(if open { &mut site.offers } else { &mut site.withheld }).push(offer);
                     site.kinds.insert(kind);
                 }
             }
         }
         sites.iter_mut().for_each(|site| Arc::make_mut(&mut site.offers).sort_by(|a, b| a.price.total_cmp(&b.price)));
+        let twins: Vec<_> = sites.iter().flat_map(|site| self.prepaid.twins(pool, site)).collect();
+        sites.extend(twins);
         sites
     }
 }
@@ -172,10 +186,30 @@ fn last_resort(input: Input, pool: &NodePool, catalog: &Catalog) -> Bits {
     let known = input.cluster.unavailable_offerings.values();
     let failing: Vec<_> =
         known.filter(|it| it.last_resort && it.applies_to(&pool.spec.node_class, input.now)).collect();
+    let asked = burstable_labels(pool, catalog);
+    let is_asked_for =
+        |kind: &InstanceType| asked.iter().any(|(key, value)| kind.label(&Labels::new(), key) == Some(value));
     let kinds = catalog.instance_types.iter().enumerate().filter(|(_, kind)| {
-        kind.last_resort || failing.iter().any(|it| kind.offerings.iter().any(|offering| it.covers(kind, offering)))
+        kind.last_resort
+            || (kind.burstable && !is_asked_for(kind))
+            || failing.iter().any(|it| kind.offerings.iter().any(|offering| it.covers(kind, offering)))
     });
     kinds.map(|(index, _)| index).collect()
+}
+
+/// The labels by which a pool asks for burstable types: those that it names, and that no other type has.
+fn burstable_labels<'a>(pool: &'a NodePool, catalog: &Catalog) -> Vec<(&'a str, &'a str)> {
+    let listed = pool.spec.requirements.iter().filter(|it| it.operator == Operator::In);
+    let named = listed.flat_map(|it| it.values.iter().map(|value| (&it.key, value))).chain(&pool.labels);
+    let is_ordinary = |key: &str, value: &String| {
+        catalog
+            .instance_types
+            .iter()
+            .any(|kind| !kind.burstable && kind.labels.get(key).is_some_and(|own| own.contains(value)))
+    };
+    let has_any = catalog.instance_types.iter().any(|kind| kind.burstable);
+    let named = named.take_while(|_| has_any).map(|(key, value)| (keys::normalize(key), value));
+    named.filter(|(key, value)| !is_ordinary(key, value)).map(|(key, value)| (key, value.as_str())).collect()
 }
 
 fn net_of_daemons<'a>(basis: &Basis, mut site: Site<'a>) -> Site<'a> {

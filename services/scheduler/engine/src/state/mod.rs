@@ -28,7 +28,7 @@ pub(crate) struct State<'s> {
     pub snapshot: &'s Snapshot<'s>,
     /// The snapshot's hosts under their own indices, then the new nodes.
     pub nodes: Vec<Node>,
-    /// What is left of each limit and reservation.
+    /// What is left of each commitment, limit and reservation.
     pub quotas: Vec<i64>,
     /// Placing leaves the nodes before this one alone.
     pub first_usable: usize,
@@ -297,9 +297,9 @@ impl<'s> State<'s> {
                 *population = population.saturating_add_signed(by);
             }
         }
-        if let Some(purchase) = &self.nodes[node].purchase {
-            purchase.draw(&mut self.quotas, by.into());
-        }
+        let charge =
+            self.nodes[node].purchase.as_ref().map_or_else(|| snapshot.market.prepaid.charge_of(node), |it| &it.charge);
+        charge.iter().for_each(|(quota, amount)| self.quotas[*quota] -= amount * i64::from(by));
     }
 
     fn count_pod(&mut self, node: usize, class: usize, bound: bool, by: i32) {

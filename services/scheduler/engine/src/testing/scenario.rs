@@ -194,9 +194,8 @@ pub fn instance_type(name: &str, cpus: i64, gibibytes: i64, price: f64) -> Insta
         labels: own.into_iter().map(|(key, value)| (key.into(), vec![value.into()])).collect(),
         allocatable: capacity.clone(),
         capacity,
-        attach_limits: AttachLimits::new(),
         offerings: ZONES.map(|zone| offering(zone, keys::ON_DEMAND, price)).into(),
-        last_resort: false,
+        ..InstanceType::default()
     }
 }
 

@@ -3,6 +3,7 @@
 mod consolidation;
 mod features;
 mod holds;
+mod pricing;
 mod random;
 mod replacement;
 

@@ -1,10 +1,13 @@
-//! The pods that Deployments, ReplicaSets, ReplicationControllers, StatefulSets and Jobs stand for.
+//! The pods that Deployments, Argo Rollouts, ReplicaSets, ReplicationControllers, StatefulSets and Jobs stand for.
+
+mod declared;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::apps::v1::{DeploymentStrategy, StatefulSetOrdinals};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::batch::v1::JobStatus;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodSpec, PodTemplate, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -12,6 +15,7 @@ use serde::Deserialize;
 use tenon_k8s::compact::{pod_shape, with_strategy};
 use tenon_model::{Cluster, Controller, Key, Object, Owner, Pod, PodShape};
 
+pub(crate) use self::declared::Declared;
 use super::admission::Admission;
 use super::inventory::namespace;
 use super::volumes::Volumes;
@@ -19,8 +23,10 @@ use crate::manifest::{Document, Notes};
 
 /// Several times what the largest clusters hold.
 const MAX_PODS: usize = 1_000_000;
+/// Where both have one name, the Rollout has taken over from the Deployment.
+const OWNERS_OF_SETS: [&str; 2] = ["Rollout", "Deployment"];
 
-/// The fields of all five kinds.
+/// The fields of all six kinds.
 #[derive(Deserialize)]
 struct Manifest {
     metadata: ObjectMeta,
@@ -43,6 +49,8 @@ struct Spec {
     ordinals: Option<StatefulSetOrdinals>,
     #[serde(default)]
     volume_claim_templates: Vec<PersistentVolumeClaim>,
+    #[serde(rename = "workloadRef")]
+    _workload_ref: Option<serde::de::IgnoredAny>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,7 +63,7 @@ struct Id {
 impl Id {
     /// That of its pods.
     fn owner(&self) -> Owner {
-        let kind = if self.kind == "Deployment" { "ReplicaSet" } else { &self.kind };
+        let kind = if OWNERS_OF_SETS.contains(&&*self.kind) { "ReplicaSet" } else { &self.kind };
         Owner { kind: kind.into(), name: self.name.clone() }
     }
 }
@@ -73,6 +81,8 @@ struct Workload {
 pub(super) struct Workloads {
     all: BTreeMap<Id, Workload>,
     templates: BTreeMap<Id, PodShape>,
+    /// The least and the most replicas that a HorizontalPodAutoscaler allows.
+    ranges: BTreeMap<Id, (u32, u32)>,
 }
 
 impl Workloads {
@@ -84,6 +94,27 @@ impl Workloads {
         let id = Id { namespace, name: document.name().into(), kind: document.kind().into() };
         self.templates.insert(id, shape.map_err(|fault| fault.under("template"))?);
         Ok(())
+    }
+
+    pub(super) fn add_autoscaler(&mut self, document: &Document, notes: &mut Notes) -> anyhow::Result<()> {
+        let HorizontalPodAutoscaler { metadata, spec, .. } = document.decode(notes)?;
+        let (target, least) = (spec.scale_target_ref, spec.min_replicas.unwrap_or(1).max(0));
+        ensure!(least <= spec.max_replicas, "spec.maxReplicas: is missing, or is less than minReplicas");
+        let id = Id { namespace: namespace(&metadata.namespace).into(), name: target.name, kind: target.kind };
+        self.ranges.insert(id, (least.unsigned_abs(), spec.max_replicas.unsigned_abs()));
+        Ok(())
+    }
+
+    /// An autoscaler leaves a workload alone that has been scaled to zero.
+    pub(super) fn autoscale(&mut self) {
+        for (id, (least, most)) in &self.ranges {
+            let Some(workload) = self.all.get_mut(id) else { continue };
+            let replicas = workload.manifest.spec.replicas.unwrap_or(1);
+            if replicas > 0 && !(*least..=*most).contains(&replicas) {
+                workload.was.get_or_insert_with(|| (replicas as usize, workload.shape.clone()));
+                workload.manifest.spec.replicas = Some(replicas.clamp(*least, *most));
+            }
+        }
     }
 
     /// The pods that a workload or a PodTemplate describes, and how many it asks for.
@@ -109,7 +140,7 @@ impl Workloads {
     }
 
     pub(super) fn expand(
-        self,
+        &self,
         cluster: &mut Cluster,
         admission: &Admission,
         volumes: &Volumes,
@@ -148,6 +179,8 @@ impl Workloads {
                 pod_spec(manifest).is_ok_and(|spec| spec.node_name.as_ref().is_some_and(|it| !it.is_empty()));
             let (spec, own) =
                 (&manifest.spec, Controller { key: key(&id), replicas, names_node, ..Controller::default() });
+            // No successor starts first for a Rollout, whose strategy Tenon does not know.
+            let deployment = deployment.filter(|it| it.kind == "Deployment");
             if let Some(deployment) = &deployment {
                 let whole =
                     Controller { key: key(deployment), replicas: spec.replicas.unwrap_or(replicas), ..own.clone() };
@@ -177,20 +210,22 @@ impl Workloads {
         }
     }
 
-    /// The Deployment in the input that a ReplicaSet belongs to, whether or not the ReplicaSet is there too.
+    /// The Deployment or Rollout in the input that a ReplicaSet belongs to, whether or not the ReplicaSet is there too.
     fn deployment_of(&self, set: &Id) -> Option<Id> {
-        let name = match self.all.get(set) {
-            _ if set.kind != "ReplicaSet" => return None,
-            Some(Workload {
-                manifest: Manifest { metadata: ObjectMeta { owner_references: Some(owners), .. }, .. },
-                ..
-            }) => &owners.iter().find(|owner| owner.kind == "Deployment")?.name,
-            Some(workload) if !workload.shape.labels.contains_key("pod-template-hash") => return None,
-            None if self.all.contains_key(&Id { kind: "Deployment".into(), ..set.clone() }) => &set.name,
-            _ => set.name.rsplit_once('-').map_or(set.name.as_str(), |(name, _hash)| name),
+        let known = |kind: &str, name: &str| {
+            let id = Id { namespace: set.namespace.clone(), name: name.into(), kind: kind.into() };
+            (OWNERS_OF_SETS.contains(&kind) && self.all.contains_key(&id)).then_some(id)
         };
-        let id = Id { namespace: set.namespace.clone(), name: name.to_owned(), kind: "Deployment".into() };
-        self.all.contains_key(&id).then_some(id)
+        let named = |name: &str| OWNERS_OF_SETS.into_iter().find_map(|kind| known(kind, name));
+        let without_hash = set.name.rsplit_once('-').map_or(set.name.as_str(), |(name, _hash)| name);
+        match self.all.get(set).map(|it| (&it.manifest.metadata.owner_references, &it.shape.labels)) {
+            _ if set.kind != "ReplicaSet" => None,
+            Some((Some(owners), _)) => owners.iter().find_map(|owner| known(&owner.kind, &owner.name)),
+            Some((None, labels)) => {
+                named(without_hash).filter(|_| labels.keys().any(|it| it.ends_with("pod-template-hash")))
+            }
+            None => named(&set.name).or_else(|| named(without_hash)),
+        }
     }
 
     fn pods_by_workload(&self, cluster: &Cluster) -> HashMap<Id, Vec<Arc<Pod>>> {

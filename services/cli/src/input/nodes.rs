@@ -9,25 +9,23 @@ use k8s_openapi::api::core::v1 as core;
 use tenon_k8s::compact::Compact;
 use tenon_model::conditions::{INITIALIZED, LAUNCHED, READY, REGISTERED};
 use tenon_model::{
-    Catalog, ClaimStatus, Cluster, Condition, Conditions, Node, NodeClaim, NodePool, Object, PODS, Status, keys,
+    Catalogs, ClaimStatus, Cluster, Condition, Conditions, Node, NodeClaim, NodePool, Object, PODS, Status, keys,
 };
 
-use crate::catalog;
 use crate::manifest::{Document, Notes};
 use crate::text::count;
 
 const KUBELET_MAX_PODS: i64 = 110;
 
 /// Fills in what a kubelet would have reported.
-pub(super) fn read(document: &Document, catalog: &Catalog, notes: &mut Notes) -> anyhow::Result<Object> {
+pub(super) fn read(document: &Document, catalogs: &Catalogs, notes: &mut Notes) -> anyhow::Result<Object> {
     let Object::Node(node) = document.decode::<core::Node>(notes)?.compact()? else { bail!("it is not a node") };
     let mut node = Arc::unwrap_or_clone(node);
     if !document.is_stored() {
         node.ready |= document.value["status"]["conditions"].is_null();
         node.labels.entry(keys::HOSTNAME.into()).or_insert_with(|| node.name.to_string());
-        if let Some(instance_type) =
-            catalog::instance_type(catalog, &node.labels).filter(|_| node.allocatable.is_empty())
-        {
+        let name = node.labels.get(keys::INSTANCE_TYPE).filter(|_| node.allocatable.is_empty());
+        if let Some(instance_type) = catalogs.values().find_map(|catalog| catalog.instance_type(name?)) {
             (node.capacity, node.allocatable) = (instance_type.capacity.clone(), instance_type.allocatable.clone());
         }
         if !node.allocatable.0.contains_key(PODS) {
@@ -115,7 +113,7 @@ fn claim_for(node: &mut Node, pool: &NodePool) -> NodeClaim {
     }
 }
 
-pub(super) fn true_since(since: Timestamp, kinds: &[&str]) -> Conditions {
+pub(crate) fn true_since(since: Timestamp, kinds: &[&str]) -> Conditions {
     let condition =
         |kind: &&str| Condition { kind: (*kind).into(), status: Status::True, since, ..Condition::default() };
     Conditions(kinds.iter().map(condition).collect())

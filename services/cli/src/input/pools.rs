@@ -1,25 +1,26 @@
-//! With no provider to ask, every pool launches from the one catalogue, whatever its node class.
+//! Pools and node classes, as a running Tenon would find them.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use tenon_model::conditions::{NODE_CLASS_READY, READY, VALIDATION_SUCCEEDED};
-use tenon_model::{Catalog, Catalogs, Cluster, NodeClass, keys};
+use tenon_model::{Catalogs, Cluster, NodeClass, keys};
 
 use super::nodes::true_since;
 use crate::manifest::Notes;
 
-/// Makes each valid pool and its class Ready, and returns the catalogue of each class.
-pub(super) fn connect(cluster: &mut Cluster, catalog: &Arc<Catalog>, notes: &mut Notes) -> Catalogs {
-    let defined: HashSet<&str> = (catalog.instance_types.iter())
-        .flat_map(|own| own.labels.keys().chain(own.offerings.iter().flat_map(|offering| offering.labels.keys())))
-        .map(String::as_str)
-        .chain(keys::WELL_KNOWN)
-        .collect();
-    let mut catalogs = Catalogs::new();
+/// Makes each valid pool that has a catalogue Ready, and its class.
+pub(super) fn connect(cluster: &mut Cluster, catalogs: &Catalogs, notes: &mut Notes) {
     for pool in cluster.pools.values_mut().filter(|pool| pool.invalid.is_none()).map(Arc::make_mut) {
         let reference = pool.spec.node_class.clone();
+        let Some(catalog) = catalogs.get(&reference) else { continue };
+        let defined: HashSet<&str> = (catalog.instance_types.iter())
+            .flat_map(|own| own.labels.keys().chain(own.offerings.iter().flat_map(|offering| offering.labels.keys())))
+            .chain(&catalog.well_known_labels)
+            .map(String::as_str)
+            .chain(keys::WELL_KNOWN)
+            .collect();
         pool.status.conditions = true_since(Timestamp::default(), &[VALIDATION_SUCCEEDED, NODE_CLASS_READY, READY]);
 
         // Such a label describes that cloud's machines. Here it can neither choose among types nor count them.
@@ -41,7 +42,5 @@ pub(super) fn connect(cluster: &mut Cluster, catalog: &Arc<Catalog>, notes: &mut
         let conditions = true_since(Timestamp::default(), &[READY]);
         let class = NodeClass { reference: reference.clone(), conditions, ..NodeClass::default() };
         cluster.node_classes.insert(reference.key(), Arc::new(class));
-        catalogs.insert(reference, catalog.clone());
     }
-    catalogs
 }

@@ -6,16 +6,18 @@ use std::sync::Arc;
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, Pod};
+use k8s_openapi::api::policy::v1::PodDisruptionBudgetSpec;
 use k8s_openapi::api::storage::v1::CSINode;
 use tenon_k8s::compact::Compact;
-use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
-use tenon_model::{self as model, Catalog, Cluster, Object};
+use tenon_k8s::crds::{CapacityBuffer, Commitment, NodeClaim, NodeOverlay, NodePool};
+use tenon_model::{self as model, Catalogs, Cluster, Object};
 
 use super::admission::Admission;
 use super::budgets::Budgets;
 use super::volumes::Volumes;
+pub(crate) use super::workloads::Declared;
 use super::workloads::Workloads;
-use super::{features, nodes};
+use super::{features, nodes, rollouts};
 use crate::manifest::kinds::{NODE_CLASSES, PLANNED};
 use crate::manifest::{Document, Notes, fields, kustomize, template};
 use crate::text::{count, nearest};
@@ -23,9 +25,31 @@ use crate::text::{count, nearest};
 /// Kinds that change how other objects are read, and so go first.
 const POLICIES: [&str; 4] = ["LimitRange", "PriorityClass", "RuntimeClass", "StorageClass"];
 
+/// What the objects say beyond the cluster's present state.
+pub(crate) struct Declarations {
+    workloads: Workloads,
+    admission: Admission,
+    budgets: Budgets,
+}
+
+impl Declarations {
+    pub(crate) fn workloads(&self, cluster: &Cluster) -> anyhow::Result<Vec<Declared>> {
+        self.workloads.declared(cluster, &self.admission)
+    }
+
+    pub(crate) fn budget(&self, key: &str) -> Option<&PodDisruptionBudgetSpec> {
+        self.budgets.spec(key)
+    }
+}
+
 /// The cluster as it would be once `documents` were applied and their pods created.
-pub(super) fn cluster(mut documents: Vec<Document>, catalog: &Catalog, notes: &mut Notes) -> anyhow::Result<Cluster> {
+pub(super) fn cluster(
+    mut documents: Vec<Document>,
+    catalogs: &Catalogs,
+    notes: &mut Notes,
+) -> anyhow::Result<(Cluster, Declarations)> {
     keep_planned_kinds(&mut documents, notes);
+    rollouts::resolve(&mut documents)?;
     // What exists comes before what is applied over it.
     documents.sort_by_cached_key(|document| (!POLICIES.contains(&document.kind()), !document.is_stored()));
 
@@ -50,17 +74,19 @@ pub(super) fn cluster(mut documents: Vec<Document>, catalog: &Catalog, notes: &m
             }
         }
         fields::narrow(&mut document, notes);
-        inventory.add(document, catalog, notes).context(label)?;
+        inventory.add(document, catalogs, notes).context(label)?;
     }
 
-    let Inventory { mut cluster, admission, volumes, workloads, budgets } = inventory;
+    let Inventory { mut cluster, admission, volumes, mut workloads, budgets } = inventory;
+    workloads.autoscale();
     features::size_buffers(&mut cluster, &workloads, notes);
     workloads.expand(&mut cluster, &admission, &volumes, notes)?;
     nodes::add_missing_claims(&mut cluster, notes);
     volumes.assume_ephemeral_classes(&mut cluster, notes);
     budgets.settle(&mut cluster);
     add_missing_namespaces(&mut cluster);
-    Ok(cluster)
+    add_missing_daemon_sets(&mut cluster);
+    Ok((cluster, Declarations { workloads, admission, budgets }))
 }
 
 fn keep_planned_kinds(documents: &mut Vec<Document>, notes: &mut Notes) {
@@ -96,7 +122,7 @@ struct Inventory {
 }
 
 impl Inventory {
-    fn add(&mut self, mut document: Document, catalog: &Catalog, notes: &mut Notes) -> anyhow::Result<()> {
+    fn add(&mut self, mut document: Document, catalogs: &Catalogs, notes: &mut Notes) -> anyhow::Result<()> {
         ensure!(!document.name().is_empty(), "metadata.name: is missing, or is not text");
         template::ensure_rendered(&document.value)?;
         // The typed readers insist on their own version, and older ones differ in nothing that is read here.
@@ -109,9 +135,11 @@ impl Inventory {
             "NodePool" => setting::<NodePool>(&document, notes)?,
             "NodeOverlay" => setting::<NodeOverlay>(&document, notes)?,
             "CapacityBuffer" => setting::<CapacityBuffer>(&document, notes)?,
+            "Commitment" => document.decode::<Commitment>(notes)?.compact()?,
+            "HorizontalPodAutoscaler" => return self.workloads.add_autoscaler(&document, notes),
             "PodTemplate" => return self.workloads.add_template(&document, notes),
             "NodeClaim" => claim(&document, notes)?,
-            "Node" => nodes::read(&document, catalog, notes)?,
+            "Node" => nodes::read(&document, catalogs, notes)?,
             "Namespace" => document.decode::<Namespace>(notes)?.compact()?,
             "PersistentVolume" => document.decode::<PersistentVolume>(notes)?.compact()?,
             "CSINode" => document.decode::<CSINode>(notes)?.compact()?,
@@ -177,12 +205,12 @@ pub(super) fn namespace(stated: &Option<String>) -> &str {
 fn setting<K: Compact>(document: &Document, notes: &mut Notes) -> anyhow::Result<Object> {
     let object = document.decode::<K>(notes)?.compact()?;
     let fault = match &object {
-        Object::NodePool(pool) => pool.invalid.as_ref().or(pool.invalid_disruption.as_ref()),
-        Object::NodeOverlay(overlay) => overlay.invalid.as_ref(),
-        Object::Buffer(buffer) => buffer.invalid.as_ref(),
+        Object::NodePool(pool) => pool.invalid.clone().or_else(|| pool.budget_fault()),
+        Object::NodeOverlay(overlay) => overlay.invalid.clone(),
+        Object::Buffer(buffer) => buffer.invalid.clone(),
         _ => None,
     };
-    if let Some(fault) = fault {
+    if let Some(fault) = &fault {
         ensure!(document.is_stored(), "{fault}");
     }
     if let (Some(fault), Object::NodePool(pool)) = (fault, &object) {
@@ -208,6 +236,17 @@ fn add_missing_namespaces(cluster: &mut Cluster) {
         if !cluster.namespaces.contains_key(name) {
             let labels = [("kubernetes.io/metadata.name".to_owned(), name.to_owned())].into();
             cluster.namespaces.insert(name.into(), Arc::new(model::Namespace { name: name.into(), labels }));
+        }
+    }
+}
+
+/// A dump of pods and nodes alone still shows what each new node would have to run.
+fn add_missing_daemon_sets(cluster: &mut Cluster) {
+    for pod in cluster.pods.values().filter(|pod| pod.is_active() && pod.node_name.is_some()) {
+        if let Some(owner) = pod.shape.owner.as_ref().filter(|owner| owner.kind == "DaemonSet") {
+            let key = model::Key::from(format!("{}/{}", pod.shape.namespace, owner.name));
+            let set = || Arc::new(model::DaemonSet { key: key.clone(), shape: pod.shape.clone() });
+            cluster.daemon_sets.entry(key.clone()).or_insert_with(set);
         }
     }
 }
