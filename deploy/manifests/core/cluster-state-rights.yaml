@@ -8,6 +8,7 @@ metadata:
     app.kubernetes.io/name: tenon
 rules:
   - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [tenon.dev], resources: [commitments], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [""], resources: [replicationcontrollers], verbs: [list, watch]}
@@ -75,7 +76,7 @@ metadata:
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["karpenter-leader-election"], verbs: [get, update]}
-  # What `tenon explain` and `tenon history` read, and what the next leader needs.
+  # What the `tenon` command reads, and what the next leader needs.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames:
@@ -83,21 +84,37 @@ rules:
       - tenon-pod-reasons
       - tenon-node-reasons
       - tenon-history-0
+      - tenon-catalog-0
       - tenon-history-1
+      - tenon-catalog-1
       - tenon-history-2
+      - tenon-catalog-2
       - tenon-history-3
+      - tenon-catalog-3
       - tenon-history-4
+      - tenon-catalog-4
       - tenon-history-5
+      - tenon-catalog-5
       - tenon-history-6
+      - tenon-catalog-6
       - tenon-history-7
+      - tenon-catalog-7
       - tenon-history-8
+      - tenon-catalog-8
       - tenon-history-9
+      - tenon-catalog-9
       - tenon-history-10
+      - tenon-catalog-10
       - tenon-history-11
+      - tenon-catalog-11
       - tenon-history-12
+      - tenon-catalog-12
       - tenon-history-13
+      - tenon-catalog-13
       - tenon-history-14
+      - tenon-catalog-14
       - tenon-history-15
+      - tenon-catalog-15
     verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -29,6 +29,7 @@ use crate::manifest::{self, Document, Notes, kustomize, schema, upgrade};
 use crate::{BadInput, snapshot};
 
 #[derive(clap::Args)]
+#[group(id = "input")]
 pub(crate) struct Args {
     /// A file, a folder or -, holding YAML or JSON: manifests, dumps or a snapshot
     #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1.., required_unless_present = "kubeconfig")]

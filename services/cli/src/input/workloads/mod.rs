@@ -50,7 +50,7 @@ struct Spec {
     #[serde(default)]
     volume_claim_templates: Vec<PersistentVolumeClaim>,
     #[serde(rename = "workloadRef")]
-    _workload_ref: Option<serde::de::IgnoredAny>,
+    _workload_ref: Option<serde_json::Value>,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

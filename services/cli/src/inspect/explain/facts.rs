@@ -11,7 +11,7 @@ use serde::Serialize;
 use tenon_engine::Alternative;
 use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
 use tenon_k8s::records::Group;
-use tenon_model::{Cluster, Code, Kind, Unreadable, keys};
+use tenon_model::{Cluster, Kind, Unreadable, keys};
 
 use super::Subject;
 use crate::catalog::Source;
@@ -33,7 +33,7 @@ pub(super) struct Facts {
     /// What kube-scheduler last said of a pod.
     pub(super) scheduler_says: String,
     pub(super) costs: Costs,
-    /// For a node that stays because no move pays: the best that was found.
+    /// For a node that has no cause to go but its price: the best that was found.
     pub(super) alternative: Option<Alternative>,
     pub(super) now: Timestamp,
 }
@@ -96,7 +96,7 @@ impl Facts {
     ) -> anyhow::Result<()> {
         let may_have_one = |it: &Machine| {
             it.stage(None) == Stage::Ready
-                && self.kept(it).is_none_or(|kept| kept.causes.iter().any(|it| it.code == Code::NoSaving))
+                && self.kept(it).and_then(|kept| kept.wanted.as_deref()).is_none_or(|why| why == "Underutilized")
         };
         if let Some(claim) = self.machine(name).filter(may_have_one).and_then(|it| it.claim) {
             let (loaded, catalogs) = prices::load(client, |_| true, home, source).await?;

@@ -129,5 +129,5 @@ fn only_a_pool_that_turns_over_has_nodes_marked_as_emptying() {
     };
     assert_eq!(emptying(&mut bench), [""; 0]);
     bench.state.insert(Object::Turnover(Turnover { pool: "p".into(), ..Turnover::default() }.into()));
-    assert_eq!(emptying(&mut bench), ["b"]);
+    assert_eq!(emptying(&mut bench), ["a1", "b"], "the free room adds up to two nodes");
 }

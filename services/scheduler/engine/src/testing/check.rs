@@ -143,9 +143,10 @@ impl<'a> Checker<'a> {
             return self.report(&launch.pool, Some("it cannot launch"));
         };
         let (all, expected) = (self.outcomes(launch), &launch.expected);
-        let cheapest = all.iter().find(|it| it.available).map(|it| it.offering.price);
+        let price = |it: &Outcome| it.offering.price + pool.node_cost().unwrap_or(0.0);
+        let cheapest = all.iter().find(|it| it.available).map(price);
         let is_expected = |it: &Outcome| {
-            (&it.kind.name, it.offering.zone(), it.offering.capacity_type(), it.offering.price)
+            (&it.kind.name, it.offering.zone(), it.offering.capacity_type(), price(it))
                 == (&expected.instance_type, &expected.zone, &expected.capacity_type, expected.price)
         };
         let has_too_few = |rule: &Requirement| {

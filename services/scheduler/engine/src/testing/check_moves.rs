@@ -56,7 +56,8 @@ pub fn check_moves(input: Input, plan: &Plan) -> Vec<Violation> {
             let is_unfit = !is_ready || claim.is_some_and(|it| is_going(it) || !it.is_initialized());
             report(placement.node.as_deref().unwrap_or_default(), is_unfit, "it is no fit destination");
         }
-        let dearest: f64 = step.launches.iter().map(|launch| dearest(input, launch)).sum();
+        let unpaid = step.launches.iter().filter(|launch| !launch.annotations.contains_key(keys::COMMITMENT));
+        let dearest: f64 = unpaid.map(|launch| dearest(input, launch)).sum();
         let may_lose = step.reason == Reason::Underutilized && dearest >= price;
         report(&step.removals[0].claim, may_lose, "its consolidation may not save");
     }

@@ -126,12 +126,12 @@ fn a_preference_does_not_spend_the_limit_that_another_pod_needs() {
 }
 
 #[test]
-fn large_replicas_that_spread_get_a_node_each_where_that_costs_no_more() {
+fn replicas_that_spread_are_dealt_out_evenly_over_the_new_nodes() {
     let mut scenario = Scenario::new(vec![instance_type("L", 8, 32, 0.4)], [pool("default")]);
     for app in ["web", "api"] {
-        scenario.add_pods(app, 12, PodShape { spread: vec![spread(keys::ZONE, app)], ..shape(app, 4000, 64) });
+        scenario.add_pods(app, 24, PodShape { spread: vec![spread(keys::ZONE, app)], ..shape(app, 2000, 64) });
     }
     let plan = solve(&scenario);
     assert_eq!(plan.launches.len(), 12);
-    assert!(plan.launches.iter().all(|launch| launch.pods.iter().filter(|pod| pod.key.contains("web")).count() == 1));
+    assert!(plan.launches.iter().all(|launch| launch.pods.iter().filter(|pod| pod.key.contains("web")).count() == 2));
 }
