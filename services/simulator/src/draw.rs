@@ -25,6 +25,7 @@ pub fn scenario(seed: u64) -> Scenario {
     let workloads = (0..random.random_range(1..=5)).map(|index| draw_workload(random, index, &pools)).collect();
     let mut scenario = Scenario {
         options: Default::default(),
+        search_pause: 0,
         catalogs: catalogs(TYPES.map(|(name, cpus, price)| instance_type(name, cpus, cpus * 4, price)).into()),
         pools,
         workloads,

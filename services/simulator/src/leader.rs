@@ -62,6 +62,8 @@ pub struct Leader {
     busy_workers: BTreeMap<Key, Key>,
     /// The last search, if it found nothing: its state and scope, and until when it holds.
     fruitless: Option<((u64, Scope), Timestamp, Plan)>,
+    search_pause: u64,
+    paused_until: Timestamp,
 }
 
 #[derive(Default)]
@@ -91,6 +93,8 @@ impl Leader {
             idle_workers: (0..scenario.schedulers * WORKERS).map(|it| format!("s{}", it / WORKERS).into()).collect(),
             busy_workers: BTreeMap::new(),
             fruitless: None,
+            search_pause: scenario.search_pause,
+            paused_until: api.now,
             options: scenario.options,
         };
         leader.relist(api);
@@ -202,6 +206,9 @@ impl Leader {
         {
             return submission(plan.clone());
         }
+        if is_search && now < self.paused_until {
+            return submission(Plan { recheck: Some(self.paused_until), ..Plan::default() });
+        }
         let (engine, scope) = (if is_search { tenon_engine::disrupt } else { tenon_engine::provision }, &asked.1);
         let narrowed = (*scope != Scope::default()).then(|| scope.narrow(Arc::new(self.state.cluster.clone())));
         let cluster = narrowed.as_deref().unwrap_or(&self.state.cluster);
@@ -209,6 +216,7 @@ impl Leader {
         scope.trim(&mut plan);
         if is_search && plan.moves.is_empty() {
             let until = plan.recheck.unwrap_or(Timestamp::MAX).min(seconds_after(now, SAME_ANSWER));
+            self.paused_until = seconds_after(now, self.search_pause);
             self.fruitless = Some((asked, until, plan.clone()));
         }
         submission(plan)

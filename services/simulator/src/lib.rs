@@ -10,6 +10,7 @@
 
 mod api;
 mod cloud;
+mod dominated;
 mod draw;
 mod faults;
 mod index;

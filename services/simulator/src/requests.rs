@@ -38,7 +38,7 @@ pub fn api_error(code: u16, message: &str) -> Error {
 fn target(call: &Call) -> Option<(Object, Guard)> {
     match call {
         Call::Patch { object, guard, .. } | Call::Delete { object, guard, .. } => Some((object.clone(), *guard)),
-        Call::Evict(pod) => Some((Object::Pod(pod.clone()), Guard::Same)),
+        Call::Evict(pod) => Some((Object::Pod(pod.clone()), Guard::for_eviction(pod))),
         _ => None,
     }
 }

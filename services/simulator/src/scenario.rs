@@ -16,6 +16,8 @@ pub struct Scenario {
     pub batches: bool,
     pub schedulers: usize,
     pub options: Options,
+    /// After a search for moves that found none, no other is run for so long. It makes a long run quicker.
+    pub search_pause: u64,
     /// The least and the most that a machine takes to join.
     pub boot: (u64, u64),
     /// Each with its time.

@@ -73,7 +73,8 @@ async fn a_dear_node_is_split_into_cheap_ones() {
 async fn a_scale_down_empties_nodes_with_no_eviction_and_a_users_costs_win() {
     let world = setup().start().await;
     world.add_pool("default", only_types(&["M"]), &[]).await;
-    world.apply([deployment("web", 12, "1", &[])]).await;
+    // In several zones, each would keep a pod for as long as it could.
+    world.apply([deployment("web", 12, "1", &[json!({"spec": {"nodeSelector": {keys::ZONE: "a"}}})])]).await;
     world.until_running("web", 12).await;
     let steered =
         |view: &View| view.pods("web").iter().filter(|pod| !pod.annotation(keys::SCALE_IN_COST).is_empty()).count();

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tenon_simulator::Period;
+use tenon_simulator::{Period, Scenario};
 
 use self::demand::Demand;
 use self::progress::Progress;
@@ -23,6 +23,8 @@ const WEEK: u64 = 7 * 24 * 3600;
 const LONGEST: u64 = 366 * 24 * 3600;
 /// About one for each point across a chart.
 const SAMPLES: u64 = 672;
+/// In seconds, for a week. Most of the work is searches that find nothing.
+const SEARCH_PAUSE: u64 = 180;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -79,7 +81,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         let loaded = objects.load(&input.source, &input.feature_gates, &mut notes).await?;
         loaded.ensure_catalogs()?;
         let scenario = scenario::of(&loaded, &demand, args.boot_time, &mut notes).map_err(BadInput::new)?;
-        scenarios.push((name, scenario));
+        scenarios.push((name, Scenario { search_pause: end.min(WEEK) * SEARCH_PAUSE / WEEK, ..scenario }));
     }
 
     let (period, progress) =

@@ -69,6 +69,7 @@ pub(super) fn of(loaded: &Loaded, demand: &Demand, boot_time: Duration, notes: &
     }
     let pods: u64 = scenario.workloads.iter().map(|it| u64::from(it.replicas)).sum();
     ensure!(pods <= MOST_REPLICAS.into(), "it begins with {pods} pods, and the limit is {MOST_REPLICAS}");
+    scenario.drop_dominated_types();
     Ok(scenario)
 }
 

@@ -31,7 +31,11 @@ pub fn leftovers(state: &State, next: NextLeader) -> Vec<Call> {
         if next != NextLeader::Karpenter && is_kept(node) {
             edit.untaint(&Taint::disrupted());
         }
-        edit.release().untaint(&Taint::saved_for_move()).untaint(&Taint::emptying()).call()
+        edit.release()
+            .untaint(&Taint::saved_for_move())
+            .untaint(&Taint::emptying())
+            .untaint(&Taint::regrouping())
+            .call()
     });
     let mut calls: Vec<_> = nodes.collect();
     for pod in cluster.pods.values().filter(|pod| pod.is_active() && pod.shape.released.is_some()) {

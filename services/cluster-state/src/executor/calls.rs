@@ -77,7 +77,8 @@ impl Calls {
                 kind => Err(no_right("delete", kind)),
             },
             Call::Evict(pod) => {
-                let evicted = pods().evict(&Object::Pod(pod)).await;
+                let guard = Guard::for_eviction(&pod);
+                let evicted = pods().evict(&Object::Pod(pod), guard).await;
                 evicted.inspect_err(|error| error.code().into_iter().for_each(|code| self.metrics.eviction(code)))
             }
             Call::Read(Kind::Pod, key) => pods().refresh(&key).await,

@@ -179,9 +179,9 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
     }
 
     /// Asks the Eviction API to delete a pod. It answers 429 while a PodDisruptionBudget is in the way.
-    pub async fn evict(&self, pod: &Object) -> Result<()> {
+    pub async fn evict(&self, pod: &Object, guard: Guard) -> Result<()> {
         let key = pod.key();
-        let (field, value) = self.precondition(pod, Guard::Same)?;
+        let (field, value) = self.precondition(pod, guard)?;
         let (request, name) = self.address(&key);
         let eviction = json!({
             "apiVersion": "policy/v1",
@@ -191,7 +191,7 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
         });
         let request = request.create_subresource("eviction", name, &PostParams::default(), eviction.to_string().into());
         let reply = self.send::<Value>("evicting", &key, request).await;
-        self.settle(pod, Guard::Same, &value, reply.map(drop)).await?;
+        self.settle(pod, guard, &value, reply.map(drop)).await?;
         self.refresh(&key).await
     }
 

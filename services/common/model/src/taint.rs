@@ -58,6 +58,11 @@ impl Taint {
         Self::new(keys::SAVED_TAINT, Effect::PreferNoSchedule)
     }
 
+    /// Keeps a group that starts over off its old node, to which the last of its pods to stop would draw it back.
+    pub fn regrouping() -> Self {
+        Self::new(keys::SAVED_TAINT, Effect::NoSchedule)
+    }
+
     /// Makes kube-scheduler prefer other nodes, so that this one empties as its pods turn over.
     pub fn emptying() -> Self {
         Self::new(keys::EMPTYING_TAINT, Effect::PreferNoSchedule)

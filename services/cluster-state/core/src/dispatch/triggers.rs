@@ -1,7 +1,7 @@
 //! Which change wakes what. Changes only make things faster: whatever is unfinished also has a timer.
 
 use tenon_model::conditions::READY;
-use tenon_model::{Effect, Key, Kind, Node, NodeClaim, NodePool, Object, Pod};
+use tenon_model::{Key, Kind, Node, NodeClaim, NodePool, Object, Pod, keys};
 
 use super::churn;
 use super::queue::Queue;
@@ -181,7 +181,7 @@ impl Triggers<'_> {
             self.wake(Task::Steering);
             self.wake(Task::Hold(node.name.clone()));
         }
-        if node.taints.iter().any(|taint| taint.is_for_steering() && taint.effect == Effect::PreferNoSchedule) {
+        if node.taints.iter().any(|taint| taint.is_for_steering() && taint.key != keys::STEERING_HOLD) {
             self.wake(Task::Evacuation);
         }
         match self.state.claim_with(&node.provider_id) {

@@ -26,6 +26,11 @@ pub enum Precondition {
 }
 
 impl Guard {
+    /// An unready pod may go where a Ready one may not, so it must not have become Ready meanwhile.
+    pub fn for_eviction(pod: &Pod) -> Self {
+        if pod.ready { Self::Same } else { Self::Unchanged }
+    }
+
     /// `None` if the state has moved on from the object.
     pub fn precondition(self, state: &State, object: &Object) -> Option<Precondition> {
         match (self, object) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tenon_model::timeouts::SUCCESSOR_BINDING;
-use tenon_model::{Controller, Key, Pod, PodShape, Workload, duration, keys};
+use tenon_model::{Controller, Key, Pod, PodShape, Taint, Workload, duration};
 
 use super::departure::{Action, Departure, Hindrance, Setback};
 use super::scene::Scene;
@@ -49,6 +49,8 @@ pub struct Evacuation {
     pub unwritten_taints: BTreeMap<Key, Timestamp>,
     /// The Nodes that scale-in is emptying. Their taint too is lifted while they are a destination.
     pub emptying: BTreeSet<Key>,
+    /// The Nodes that a split group is leaving.
+    pub regrouping: BTreeSet<Key>,
 }
 
 pub struct Underway {
@@ -118,10 +120,14 @@ impl Evacuation {
         cx.wake(Task::Evacuation);
     }
 
-    /// The soft taints, each with whether a Node should have it.
-    pub(super) fn taints(&self, node: &Key) -> [(&'static str, bool); 2] {
+    /// The taints that steer, each with whether a Node should have it.
+    pub(super) fn taints(&self, node: &Key) -> [(Taint, bool); 3] {
         let is_emptying = self.emptying.contains(node) && self.open.as_ref() != Some(node);
-        [(keys::SAVED_TAINT, self.saved.contains(node)), (keys::EMPTYING_TAINT, is_emptying)]
+        [
+            (Taint::saved_for_move(), self.saved.contains(node)),
+            (Taint::emptying(), is_emptying),
+            (Taint::regrouping(), self.regrouping.contains(node)),
+        ]
     }
 
     pub fn hindrance(&self, pod: &Pod) -> Option<&Hindrance> {

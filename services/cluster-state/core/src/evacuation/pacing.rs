@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tenon_model::{Controller, Effect, Key, Kind, Node, Pod, Taint, Workload, duration};
+use tenon_model::{Controller, Key, Kind, Node, Pod, Workload, duration};
 
 use super::memory::{Evacuation, Landing, Underway};
 use super::turn;
@@ -99,9 +99,8 @@ fn landing_time_left(cx: &Step, memory: &mut Evacuation) -> Option<(Duration, bo
 /// Has exactly these nodes tainted. Returns how much longer that is worth waiting for.
 fn save_room(cx: &mut Step, memory: &mut Evacuation, wanted: BTreeSet<Key>) -> Option<Duration> {
     memory.saved = wanted;
-    let is_wrong = |node: &&Arc<Node>| {
-        memory.taints(&node.name).iter().any(|(key, wanted)| node.taints.iter().any(|it| it.key == *key) != *wanted)
-    };
+    let is_wrong =
+        |node: &&Arc<Node>| memory.taints(&node.name).iter().any(|(taint, wanted)| node.has_taint(taint) != *wanted);
     let wrong = cx.state.cluster.nodes.values().filter(is_wrong);
     let wrong = wrong.filter(|node| !memory.refused.contains_key(&node.name)).map(|node| &node.name);
     let since = |name: &Key| (name.clone(), *memory.unwritten_taints.get(name).unwrap_or(&cx.now));
@@ -110,12 +109,11 @@ fn save_room(cx: &mut Step, memory: &mut Evacuation, wanted: BTreeSet<Key>) -> O
     memory.unwritten_taints.values().filter_map(|since| cx.remaining(*since, TAINT_PATIENCE)).max()
 }
 
-/// Writes or lifts one node's soft taints, as far as it is let. Pods move without that, only less exactly as planned.
+/// Writes or lifts one node's taints, as far as it is let. Pods move without that, only less exactly as planned.
 pub fn step_saved_room(cx: &mut Step, name: &Key, memory: &mut Evacuation) -> Result<Next> {
     let Some(node) = cx.state.node(name) else { return Ok(Next::WhenWoken) };
     let mut edit = NodeEdit::new(&node);
-    for (key, wanted) in memory.taints(name) {
-        let taint = Taint::new(key, Effect::PreferNoSchedule);
+    for (taint, wanted) in memory.taints(name) {
         if wanted {
             edit.taint(&taint)
         } else {
@@ -124,7 +122,7 @@ pub fn step_saved_room(cx: &mut Step, name: &Key, memory: &mut Evacuation) -> Re
     }
     match caught(edit.write(cx))? {
         Err(error) if error.is_refusal() => {
-            let message = format!("Pods may land elsewhere than planned, for want of a soft taint: {error}");
+            let message = format!("Pods may land elsewhere than planned, for want of a taint: {error}");
             cx.warning(&node, "TaintRefused", &message);
             memory.refused.insert(name.clone(), duration::after(cx.now, TAINT_REFUSAL_PAUSE));
             cx.wake(Task::Evacuation);

@@ -71,6 +71,11 @@ pub fn next(state: &State, memory: &mut Evacuation, with_slow: bool) -> Turn {
     }
     turn.saved.retain(|node| Some(node) != memory.open.as_ref());
     let under_way = turn.departures.iter().chain(memory.busy.values().map(|it| &it.departure));
+    let stopping =
+        memory.successors.iter().filter(|it| !it.avoid.is_empty()).filter_map(|it| state.cluster.pods.get(&it.of));
+    let leaving = under_way.clone().filter(|it| !it.avoid.is_empty()).flat_map(|it| &it.pods);
+    let homes = leaving.chain(stopping.filter(|pod| !pod.is_active())).filter_map(|pod| pod.node_name.clone());
+    memory.regrouping = homes.filter(|node| state.claim_on(node).is_some() && !state.is_leaving(node)).collect();
     let avoided =
         under_way.flat_map(|departure| &departure.avoid).chain(memory.successors.iter().flat_map(|it| &it.avoid));
     turn.saved.extend(avoided.cloned().collect::<Vec<_>>());

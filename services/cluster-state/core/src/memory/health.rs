@@ -78,7 +78,13 @@ impl Health {
         if std::mem::take(&mut health.is_edited) {
             offerings::reopen(cx, &pool.spec.node_class);
         }
-        if health.strikes == 0 {
+        // The last leader may have died before it saved how the probe ended, or the probe may have been deleted.
+        let probe = health.probe.as_ref().map(|name| cx.state.claim(name).map(|claim| claim.is_initialized()));
+        if probe == Some(Some(true)) {
+            health.note(None);
+            (health.strikes, health.over_quota, health.probe) = (0, false, None);
+        }
+        if health.strikes == 0 || probe == Some(None) {
             cx.forget(Kind::Backoff, &pool.name);
         }
         let mut failures = health.outcomes.iter().rev().flatten();
@@ -200,6 +206,30 @@ mod tests {
             is_backing_off(&bench.state, &bench.state.cluster.pools["p"])
         });
         assert_eq!(backs_off, [false, false, false, true]);
+    }
+
+    #[test]
+    fn a_backoff_for_a_probe_ends_when_that_has_gone_or_works_though_nobody_saw_it() {
+        for works in [false, true] {
+            let (mut bench, mut health) = (Bench::new(), Health::default());
+            let pool = bench.state.cluster.pools["p"].clone();
+            note(&mut bench, &mut health, "a", Outcome::LaunchFailed("no".into()));
+            health.of(&bench.state, &pool).probe = Some("probe".into());
+            note(&mut bench, &mut health, "probe", Outcome::Claimed);
+            let mut probe = tenon_model::NodeClaim { name: "probe".into(), ..Default::default() };
+            bench.state.insert(Object::NodeClaim(probe.clone().into()));
+            bench.step(|cx| drop(health.verdict(cx, &pool)));
+            assert!(is_backing_off(&bench.state, &pool));
+
+            let (kind, status) = (tenon_model::conditions::INITIALIZED.into(), tenon_model::Status::True);
+            probe.status.conditions.0.push(tenon_model::Condition { kind, status, ..Default::default() });
+            bench.state.insert(Object::NodeClaim(probe.into()));
+            if !works {
+                bench.state.remove(Kind::NodeClaim, &"probe".into());
+            }
+            bench.step(|cx| drop(health.verdict(cx, &pool)));
+            assert_eq!((is_backing_off(&bench.state, &pool), health.0["p"].is_doubtful()), (false, !works));
+        }
     }
 
     #[test]

@@ -17,9 +17,10 @@ mod improve;
 mod prices;
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use self::build::Style;
@@ -93,7 +94,7 @@ struct Packer<'p> {
     snapshot: &'p Snapshot<'p>,
     items: Vec<Item<'p>>,
     /// By site, the offers that some set accepts, with the most room for their price first.
-    ranked: Vec<Vec<Ranked>>,
+    ranked: Vec<Rc<[Ranked]>>,
     /// By set, the pods that the packing in progress has yet to place.
     left: Vec<u32>,
     random: Random,
@@ -166,9 +167,14 @@ impl<'p> Packer<'p> {
             };
             let mut ranked: Vec<_> = offers(site).map(entry).collect();
             ranked.sort_by(|a, b| b.rate.total_cmp(&a.rate));
-            ranked
+            Rc::<[Ranked]>::from(ranked)
         };
-        let ranked: Vec<_> = (0..sites.len()).map(rank).collect();
+        // Zones mostly share their offers.
+        let mut known = FxHashMap::default();
+        let shared = |site: usize| {
+            known.entry((Arc::as_ptr(&sites[site].offers), &accepted[site])).or_insert_with(|| rank(site)).clone()
+        };
+        let ranked: Vec<_> = (0..sites.len()).map(shared).collect();
         let item = |set: &'p ClassPods| {
             let class = &snapshot.classes[set.class];
             let (kinds, size) = (snapshot.kinds(class.fit), size(&class.requests).max(f64::MIN_POSITIVE));
