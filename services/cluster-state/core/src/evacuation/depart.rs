@@ -79,12 +79,9 @@ fn depart(cx: &mut Step, departure: &Departure, memory: &mut Evacuation, evictio
     for pod in departure.pods.iter().filter(|_| !has_begun) {
         // Never on the watch's word alone: the pod may have been protected a moment ago.
         cx.call(Call::Read(Kind::Pod, pod.key.clone()))?;
-        if !state
-            .cluster
-            .pods
-            .get(&pod.key)
-            .is_some_and(|it| it.uid == pod.uid && it.is_active() && it.hold(cx.now).is_none())
-        {
+        if !state.cluster.pods.get(&pod.key).is_some_and(|it| {
+            it.uid == pod.uid && it.is_active() && it.hold(cx.now).is_none() && (pod.ready || it == pod)
+        }) {
             return Ok(Outcome::Dropped);
         }
         if let Some(cause) = security_objection(cx, pod)? {
