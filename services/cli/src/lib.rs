@@ -37,7 +37,7 @@ enum Command {
     /// Play changing demand on simulated time, and show the bill, the evictions and the waiting
     Simulate(simulate::Args),
     /// List or export the instance types and their prices, or draft Commitments
-    Catalog(catalog::command::Args),
+    Catalog(catalog::Args),
     /// Say why a pod is pending, why a node stays or goes, or what holds a pool up
     Explain(inspect::explain::Args),
     /// Show the timeline of launches and disruptions
@@ -76,7 +76,7 @@ pub fn main() -> ExitCode {
         Command::Up(args) => block_on(up::run(args)),
         Command::Plan(args) => block_on(plan::run(args)),
         Command::Simulate(args) => block_on(simulate::run(args)),
-        Command::Catalog(args) => block_on(catalog::command::run(args)),
+        Command::Catalog(args) => block_on(catalog::run(args)),
         Command::Explain(args) => block_on(inspect::explain::run(args)),
         Command::History(args) => block_on(inspect::history::run(args)),
         Command::Top(args) => block_on(inspect::top::run(args)),

@@ -2,19 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::Context;
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 use tenon_catalog::Saved;
 
-use crate::catalog::{Classes, Source};
+use crate::input::catalog::{Classes, Source};
 use crate::input::live;
-use crate::manifest::kinds::KnownKind;
+use crate::manifest::snapshot::FORMAT;
 use crate::manifest::{Document, Notes, fields};
 use crate::{BadInput, text};
-
-/// The version goes up when an older `tenon` would misread the file.
-const FORMAT: KnownKind = KnownKind { group: "tenon.dev", version: "v1", kind: "Snapshot" };
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -56,18 +53,4 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     std::fs::write(&args.output, file).with_context(|| format!("writing {}", args.output.display()))?;
     text::tell(&format!("Saved {} to {}", text::count(documents.len(), "object"), args.output.display()));
     Ok(())
-}
-
-pub(crate) fn is_snapshot(document: &Document) -> bool {
-    document.api_version().is_some() && FORMAT.matches(document)
-}
-
-/// When a snapshot was taken, and its objects.
-pub(crate) fn open(snapshot: &mut Document) -> anyhow::Result<(Timestamp, Vec<Document>)> {
-    let (_, version) = snapshot.api_version().unwrap_or_default();
-    ensure!(version == FORMAT.version, "its format is {version}, and this tenon reads only {}", FORMAT.version);
-    let taken = snapshot.text("/takenAt").unwrap_or_default().parse().context("takenAt")?;
-    let Value::Array(items) = snapshot.value["items"].take() else { bail!("items is not a list") };
-    ensure!(items.iter().all(|item| item["kind"].is_string()), "one of its items has no kind");
-    Ok((taken, items.into_iter().map(|value| Document { source: snapshot.source.clone(), value }).collect()))
 }

@@ -5,6 +5,7 @@
 
 mod admission;
 mod budgets;
+pub(crate) mod catalog;
 mod features;
 mod inventory;
 pub(crate) mod live;
@@ -22,11 +23,11 @@ use tenon_compat::{FeatureGates, Gate};
 use tenon_engine::{Input, Options};
 use tenon_model::{Catalogs, Cluster, Key};
 
+use self::catalog::{Classes, Source};
 pub(crate) use self::inventory::{Declarations, Declared};
 pub(crate) use self::nodes::true_since;
-use crate::catalog::{Classes, Source};
-use crate::manifest::{self, Document, Notes, kustomize, schema, upgrade};
-use crate::{BadInput, snapshot};
+use crate::BadInput;
+use crate::manifest::{self, Document, Notes, kustomize, schema, snapshot, upgrade};
 
 #[derive(clap::Args)]
 #[group(id = "input")]

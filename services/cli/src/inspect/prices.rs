@@ -10,7 +10,7 @@ use tenon_model::{Catalogs, Cluster};
 
 use super::machine::Machine;
 use crate::BadInput;
-use crate::catalog::Source;
+use crate::input::catalog::Source;
 use crate::input::{Loaded, Objects, live};
 use crate::manifest::Notes;
 

@@ -6,6 +6,7 @@ pub(crate) mod kinds;
 pub(crate) mod kustomize;
 mod parse;
 pub(crate) mod schema;
+pub(crate) mod snapshot;
 pub(crate) mod template;
 pub(crate) mod upgrade;
 

@@ -10,8 +10,8 @@ use super::projection::Projection;
 use super::settled::{self, Settled};
 use super::solve::Solution;
 use crate::BadInput;
-use crate::catalog::Source;
 use crate::input::Loaded;
+use crate::input::catalog::Source;
 use crate::manifest::Notes;
 use crate::text::{count, rounded, some_of};
 

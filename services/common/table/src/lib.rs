@@ -90,7 +90,12 @@ impl Table {
                 .first()
                 .is_some_and(|first| column_name(Row { table: &table, record: &record }.text(first)) == *first)
                 && names(&record) == table.columns;
-            if !is_header && record.iter().find(|cell| !cell.is_empty()).is_some_and(|cell| !cell.starts_with('#')) {
+            if !is_header
+                && record
+                    .iter()
+                    .find(|cell| !cell.is_empty())
+                    .is_some_and(|cell| cell != "#" && !cell.starts_with("# "))
+            {
                 let is_wider = record.iter().skip(table.columns.len()).any(|cell| !cell.is_empty());
                 ensure!(
                     !is_wider,
@@ -197,6 +202,7 @@ mod tests {
             ("name,usd_per_hour\na,0,25", "line 2: it has more cells"),
             ("name;usd_per_hour\n\na;1.250", "column usd_per_hour: \"1.250\" could be"),
             ("name,usd_per_hour\na,0.5\nb,\"1,25\"", "line 3, column usd_per_hour: \"1,25\" is not a number"),
+            ("usd_per_hour,name\n#DIV/0!,a", "line 2, column usd_per_hour"),
             ("name,usd_per_hour\na,-1", "is not a number"),
             ("name,usd_per_hour\na,NaN", "is not a number"),
         ] {

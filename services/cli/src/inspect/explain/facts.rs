@@ -14,7 +14,7 @@ use tenon_k8s::records::Group;
 use tenon_model::{Cluster, Kind, Unreadable, keys};
 
 use super::Subject;
-use crate::catalog::Source;
+use crate::input::catalog::Source;
 use crate::inspect::machine::{Machine, Stage};
 use crate::inspect::objects::{api_error, every, having, load};
 use crate::inspect::prices::{self, Costs, Prices};

@@ -20,7 +20,7 @@ use self::facts::{Facts, Happening};
 use super::style::{Page, Tone, age, with_local_times};
 use super::{Common, history, object_name};
 use crate::BadInput;
-use crate::catalog::Source;
+use crate::input::catalog::Source;
 
 const MOST_POINTS: usize = 12;
 const MOST_STEPS: usize = 12;

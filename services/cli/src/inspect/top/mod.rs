@@ -26,7 +26,7 @@ use super::objects::{Update, every, follow};
 use super::prices::Prices;
 use super::records::{Part, Records};
 use super::{Common, Format, object_name};
-use crate::catalog::Source;
+use crate::input::catalog::Source;
 use crate::text;
 
 const FRAME: Duration = Duration::from_millis(500);
