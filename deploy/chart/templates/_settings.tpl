@@ -37,7 +37,7 @@ It is "?" if the value comes from another object, and empty if there is none.
 {{/* As JSON, the settings of cluster-state that bear on its rights, wherever they are made. An unknown one counts as on. */}}
 {{- define "tenon.effective" -}}
 {{- $given := dict }}
-{{- range list "FEATURE_GATES" "STEERING" "SURGE" "LEADER_ELECTION_NAME" "LEADER_ELECTION_NAMESPACE" }}
+{{- range list "FEATURE_GATES" "STEERING" "SURGE" "PROVISIONING_REQUESTS" "SCHEDULER_CONFIG" "LEADER_ELECTION_NAME" "LEADER_ELECTION_NAMESPACE" }}
 {{- $_ := set $given . (include "tenon.given" (dict "root" $ "section" "clusterState" "variable" .)) }}
 {{- end }}
 {{- if or (eq $given.LEADER_ELECTION_NAME "?") (eq $given.LEADER_ELECTION_NAMESPACE "?") }}
@@ -47,6 +47,8 @@ It is "?" if the value comes from another object, and empty if there is none.
 {{- $_ := set $all "leaseNamespace" (default .Values.lease.namespace $given.LEADER_ELECTION_NAMESPACE) }}
 {{- $_ := set $all "steering" (ne (default (toString .Values.steering) $given.STEERING) "false") }}
 {{- $_ := set $all "surge" (ne (default (toString .Values.surge) $given.SURGE) "false") }}
+{{- $_ := set $all "provisioningRequests" (ne $given.PROVISIONING_REQUESTS "false") }}
+{{- $_ := set $all "schedulerConfig" (or $given.SCHEDULER_CONFIG (include "tenon.hasEnvFrom" (dict "root" . "section" "clusterState")) | empty | not) }}
 {{- $unknown := or (eq $given.FEATURE_GATES "?") (include "tenon.hasEnvFrom" (dict "root" . "section" "clusterState")) }}
 {{- range list "CapacityBuffer" "NodeOverlay" }}
 {{- $isGiven := regexMatch (printf `(^|,)\s*%s\s*=\s*[tT1]` .) $given.FEATURE_GATES }}

@@ -8,6 +8,7 @@
 - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get, list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
 # To find Karpenter, in whichever namespace it runs.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -21,8 +22,16 @@
 {{- end }}
 {{- if .CapacityBuffer }}
 - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [podtemplates], verbs: [get]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+{{- end }}
+{{- if .provisioningRequests }}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [get, list, watch]}
+{{- end }}
+{{- if or .CapacityBuffer .provisioningRequests }}
+- {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+{{- end }}
+{{- if .schedulerConfig }}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
 {{- end }}
 {{- end }}
 
@@ -40,6 +49,9 @@
 {{- end }}
 {{- if .CapacityBuffer }}
 - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers/status], verbs: [patch]}
+{{- end }}
+{{- if .provisioningRequests }}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/status], verbs: [patch]}
 {{- end }}
 {{- if .steering }}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

@@ -9,6 +9,7 @@
 - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [create]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [create]}
 {{- end }}
 
 {{- if has "kwok" .Values.providers }}

@@ -5,7 +5,8 @@ use crate::cluster::v1 as pb;
 
 enums! {
     Status => pb::Status { True False Unknown }
-    Reason => pb::Reason { Empty Underutilized Drifted Expired DaemonSetPending OnDemandShort }
+    Reason => pb::Reason { Empty Underutilized Drifted Expired DaemonSetPending OnDemandShort Unhealthy }
+    ProvisioningClass => pb::ProvisioningClass { CheckCapacity AtomicScaleUp }
     CommitmentUnit => pb::CommitmentUnit { Instances Vcpus Dollars }
     ConsolidationPolicy => pb::ConsolidationPolicy { WhenEmpty WhenEmptyOrUnderutilized Balanced }
 }
@@ -42,21 +43,22 @@ messages! {
     Backoff => pb::Backoff { pool until message }
     SchedulerRejection => pb::SchedulerRejection { workload nodes before pools probe retry elsewhere message }
     Unreadable => pb::Unreadable { kind key error node }
-    ObservedRoom => pb::ObservedRoom { pool template instance_type allocatable static_pods until }
+    ObservedRoom => pb::ObservedRoom { pool template instance_type allocatable static_pods devices until }
     ObservedTaints => pb::ObservedTaints { pool template taints until count }
     Turnover => pb::Turnover { pool lifetime by_family requests }
     Brake => pb::Brake { workload pools until message }
 
     Pod => pb::Pod {
         key uid created deleted started node_name nominated_node_name unschedulable terminal ready volume_claims shape
-        running failed ephemeral_claims scale_in_cost
+        running failed ephemeral_claims scale_in_cost made_claims
     }
     PodShape => pb::PodShape {
         namespace labels owner requests node_selector node_affinity preferred_node_affinity tolerations host_ports
         spread affinity anti_affinity preferred_affinity preferred_anti_affinity priority critical gated
         resource_claims do_not_disrupt deletion_cost termination_grace_period surge no_surge released runs_once safe_to_evict
-        has_deletion_cost
+        has_deletion_cost has_unknown_claims provisioning_request has_default_spread disruption_cost
     }
+    PodClaim => pb::PodClaim { name source is_template }
     Released => pb::Released { replica_set since until serving }
     Owner => pb::Owner { kind name }
     NodeTerm => pb::NodeTerm { labels fields }
@@ -70,8 +72,24 @@ messages! {
     Pdb => pb::Pdb { key selector disruptions_allowed never_allows always_allows_unhealthy is_met is_relative }
     Controller => pb::Controller {
         key uid replicas names_node failure deployment template_hash max_surge max_unavailable no_surge ordered_from
-        next_pod
+        next_pod selector
     }
+    Service => pb::Service { key selector }
+    ProvisioningRequest => pb::ProvisioningRequest {
+        key uid generation created deleting class pod_sets no_retry valid_for invalid conditions
+    }
+    PodSet => pb::PodSet { template count }
+
+    DeviceClass => pb::DeviceClass { name created selectors extended_resource }
+    ResourceSlice => pb::ResourceSlice { name node pool generation slice_count content }
+    ResourceClaim => pb::ResourceClaim { key spec deleting allocation reserved_for }
+    PodRef => pb::Consumer { key uid }
+    ClaimedDevices => pb::ClaimedDevices { requests constraints unmodelled }
+    DeviceRequest => pb::DeviceRequest { name choices }
+    DeviceChoice => pb::DeviceChoice { name class selectors count admin_access capacity tolerations }
+    DeviceConstraint => pb::DeviceConstraint { requests attribute distinct }
+    Allocation => pb::Allocation { devices node_terms }
+    AllocatedDevice => pb::AllocatedDevice { driver pool device admin_access consumed }
 
     Plan => pb::Plan { launches placements moves unschedulable recheck kept surplus findings }
     PodRef => pb::PodRef { key uid }
@@ -109,7 +127,8 @@ macro_rules! kinds {
 kinds! {
     NodePool NodeClass NodeClaim Node Pod DaemonSet Namespace Pdb VolumeClaim Volume StorageClass CsiNode LearntLimits
     UnavailableOffering Unreadable Attachment Backoff SchedulerRejection NodeOverlay Buffer Headroom Deployment ReplicaSet StatefulSet
-    ReplicationController OtherOwner ObservedRoom ObservedTaints Brake Turnover Commitment
+    ReplicationController OtherOwner ObservedRoom ObservedTaints Brake Turnover Commitment DeviceClass ResourceSlice
+    ResourceClaim ResourceClaimTemplate ProvisioningRequest Service
 }
 
 impl Convert<String> for Code {

@@ -4,6 +4,7 @@ use tenon_model::*;
 
 use super::{Convert, Invalid};
 use crate::provider::v1 as pb;
+use crate::provider::v1::device_attribute::Value;
 
 enums! {
     Operator => pb::Operator { In NotIn Exists DoesNotExist Gt Lt Gte Lte }
@@ -13,7 +14,14 @@ enums! {
 messages! {
     Requirement => pb::Requirement { key operator values min_values }
     Taint => pb::Taint { key value effect }
-    InstanceType => pb::InstanceType { name labels capacity allocatable attach_limits offerings last_resort burstable }
+    InstanceType => pb::InstanceType {
+        name labels capacity allocatable attach_limits offerings last_resort burstable devices
+    }
+    DevicePool => pb::DevicePool { driver devices counter_sets }
+    Device => pb::Device { name attributes capacity shareable consumes taints unmodelled }
+    DeviceCapacity => pb::DeviceCapacity { name value policy }
+    RequestPolicy => pb::RequestPolicy { default valid_values min max step }
+    CounterSet => pb::CounterSet { name counters }
     Offering => pb::Offering { labels price available reservation }
     Reservation => pb::Reservation { id remaining }
     Shortage => pb::Shortage { scope message }
@@ -28,6 +36,59 @@ impl Convert<BTreeMap<String, pb::LabelValues>> for BTreeMap<String, Vec<String>
         Ok(wire.into_iter().map(|(key, values)| (key, values.values)).collect())
     }
 }
+
+impl Convert<String> for Amount {
+    fn to_wire(&self) -> String {
+        self.to_string()
+    }
+
+    fn from_wire(wire: String) -> Result<Self, Invalid> {
+        wire.parse().map_err(Invalid::new)
+    }
+}
+
+impl Convert<pb::DeviceAttribute> for Attribute {
+    fn to_wire(&self) -> pb::DeviceAttribute {
+        let value = match self.clone() {
+            Self::Int(number) => Value::Int(number),
+            Self::Bool(flag) => Value::Bool(flag),
+            Self::String(text) => Value::String(text),
+            Self::Version(text) => Value::Version(text),
+            Self::Unknown(text) => Value::Unknown(text),
+        };
+        pb::DeviceAttribute { value: Some(value) }
+    }
+
+    fn from_wire(wire: pb::DeviceAttribute) -> Result<Self, Invalid> {
+        Ok(match wire.value.ok_or_else(|| Invalid::new("has no value"))? {
+            Value::Int(number) => Self::Int(number),
+            Value::Bool(flag) => Self::Bool(flag),
+            Value::String(text) => Self::String(text),
+            Value::Version(text) => Self::Version(text),
+            Value::Unknown(text) => Self::Unknown(text),
+        })
+    }
+}
+
+macro_rules! maps {
+    ($($model:ty => $wire:ty),*) => {$(
+        impl Convert<BTreeMap<String, $wire>> for BTreeMap<String, $model> {
+            fn to_wire(&self) -> BTreeMap<String, $wire> {
+                self.iter().map(|(name, value)| (name.clone(), value.to_wire())).collect()
+            }
+
+            fn from_wire(wire: BTreeMap<String, $wire>) -> Result<Self, Invalid> {
+                let entry = |(name, value): (String, $wire)| match <$model>::from_wire(value) {
+                    Ok(value) => Ok((name, value)),
+                    Err(error) => Err(error.within(name)),
+                };
+                wire.into_iter().map(entry).collect()
+            }
+        }
+    )*};
+}
+
+maps!(Amount => String, Attribute => pb::DeviceAttribute);
 
 impl Convert<pb::RepairPolicy> for RepairPolicy {
     fn to_wire(&self) -> pb::RepairPolicy {

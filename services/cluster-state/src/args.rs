@@ -3,6 +3,7 @@ use std::time::Duration;
 use clap::ArgAction;
 use tenon_compat::{FeatureGates, Gate, OtherFlags};
 use tenon_k8s::client::KubeArgs;
+use tenon_k8s::compact::SchedulerConfig;
 use tenon_model::duration::parse;
 use tenon_rpc::{ProviderArgs, ServiceArgs};
 
@@ -37,9 +38,22 @@ pub struct Args {
     #[arg(long, env = "FEATURE_GATES", value_name = "NAME=BOOL[,NAME=BOOL]", default_value = "")]
     pub feature_gates: FeatureGates,
     #[command(flatten)]
+    pub extras: Extras,
+    #[command(flatten)]
     pub settings: Settings,
     #[command(flatten)]
     pub karpenter: OtherFlags,
+}
+
+/// What takes further watches.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct Extras {
+    /// kube-scheduler's default topology spread: YAML or JSON with podTopologySpread.defaultConstraints
+    #[arg(long, env = "SCHEDULER_CONFIG", value_name = "YAML", default_value = "", hide_default_value = true)]
+    pub scheduler_config: SchedulerConfig,
+    /// Serve ProvisioningRequests. Turn it off where another autoscaler does
+    #[arg(long, env = "PROVISIONING_REQUESTS", default_value_t = true, action = ArgAction::Set)]
+    pub provisioning_requests: bool,
 }
 
 /// How the leader behaves.

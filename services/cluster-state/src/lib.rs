@@ -61,7 +61,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     // Dropping the set ends these tasks.
     let mut tasks = JoinSet::new();
     mirror.update(|state| state.no_surge = !args.settings.surge);
-    mirror::watch_cluster(&watches, &mirror, &args.feature_gates, &mut tasks);
+    mirror::watch_cluster(&watches, &mirror, &args.feature_gates, &args.extras, &mut tasks);
     let mut providers = vec![];
     for addresses in args.providers.each() {
         let provider =

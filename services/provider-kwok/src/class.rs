@@ -34,6 +34,7 @@ pub struct Faults {
     pub never_joins: bool,
     pub boot_delay: Option<Delay>,
     pub startup_taint_delay: Option<Delay>,
+    pub driver_delay: Option<Delay>,
     /// Taints that the machine brings and its claim does not declare.
     pub boot_taints: Vec<Taint>,
     pub missing_resources: Vec<String>,
@@ -91,6 +92,7 @@ impl Class {
             "never-joins" => faults.never_joins = value.parse()?,
             "boot-delay" => faults.boot_delay = Some(Delay::parse(value)?),
             "startup-taint-delay" => faults.startup_taint_delay = Some(Delay::parse(value)?),
+            "driver-delay" => faults.driver_delay = Some(Delay::parse(value)?),
             "boot-taints" => faults.boot_taints = items(value, ',').map(taint).collect::<Result<_>>()?,
             "missing-resources" => faults.missing_resources = items(value, ',').map(Into::into).collect(),
             "attach-limits" => {

@@ -56,10 +56,10 @@ pub fn repair_policies() -> Vec<RepairPolicy> {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let service = Service::start("tenon-provider-kwok", DEFAULT_PORT, &args.service)?;
     let catalog = args.instance_types.as_deref().map_or_else(|| Ok(catalog::default()), catalog::load)?;
+    let kubelets = Arc::new(kubelet::Kubelets::new(args.kube.client().await?, &catalog, args.external_kwok));
     let cloud = Arc::new(cloud::Cloud::new(args.kube.client().await?, catalog, args.external_kwok));
 
     // With clients of their own, neither pods nor Leases wait behind a burst of launches.
-    let kubelets = Arc::new(kubelet::Kubelets::new(args.kube.client().await?, args.external_kwok));
     let simulation = kubelets.clone().run(cloud.clone(), args.kube.client().await?, args.node_lease_renew_seconds);
     let _simulation = AbortOnDropHandle::new(tokio::spawn(simulation));
 

@@ -43,6 +43,9 @@ pub struct Boot {
     pub ready: Timestamp,
     pub taints: Vec<BootTaint>,
     pub attach_limits: AttachLimits,
+    /// When its DRA drivers publish, if it has devices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub publishes: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

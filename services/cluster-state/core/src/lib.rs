@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! dispatch                                       which task steps when
-//! admission ─▶ moves ─▶ nodeclaim ─▶ evacuation  the controllers, with nodepool, steering, rejections and leftovers
+//! admission ─▶ moves ─▶ nodeclaim ─▶ evacuation  the controllers, with nodepool, requests, steering, rejections, leftovers
 //! memory, draft, actions                         what several of them know, and do
 //! step                                           what a controller is given
 //! effect, state                                  what comes out, and what goes in
@@ -27,6 +27,7 @@ mod nodeclaim;
 mod nodepool;
 pub mod provider;
 mod rejections;
+mod requests;
 mod scale_in;
 mod settings;
 mod state;
@@ -41,5 +42,6 @@ pub use dispatch::{Core, Output, recall};
 pub use leftovers::{NextLeader, leftovers};
 pub use move_record::{MoveRecord, metric_label};
 pub use nodepool::size_buffer;
+pub use requests::{size as size_request, templates as request_templates};
 pub use settings::Settings;
 pub use state::{Change, Observed, State};

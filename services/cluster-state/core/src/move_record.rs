@@ -40,6 +40,7 @@ pub fn metric_label(reason: Reason) -> &'static str {
         Reason::Expired => "expired",
         Reason::DaemonSetPending => "daemonset_pending",
         Reason::OnDemandShort => "on_demand_short",
+        Reason::Unhealthy => "unhealthy",
     }
 }
 

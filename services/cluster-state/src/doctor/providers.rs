@@ -29,7 +29,7 @@ pub async fn ask(
 ) -> anyhow::Result<Vec<Finding>> {
     let (mirror, calls) = (Arc::<Mirror>::default(), Metrics::register(&mut Registry::default()).calls);
     let mut tasks = JoinSet::new();
-    mirror::watch_cluster(client, &mirror, gates, &mut tasks);
+    mirror::watch_cluster(client, &mirror, gates, &Default::default(), &mut tasks);
     let provider = |(id, channel)| Arc::new(Provider::new(ProviderId(id), channel, calls.clone()));
     let providers: Vec<_> = channels.into_iter().enumerate().map(provider).collect();
     for provider in &providers {

@@ -10,7 +10,7 @@ use serde_json::json;
 use tenon_core::State;
 use tenon_core::effect::{Answer, Call, Guard, Listing, Patch, Reply};
 use tenon_k8s::client::KubeArgs;
-use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
+use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest};
 use tenon_k8s::records::MEMORY;
 use tenon_model::{Kind, Object, keys};
 
@@ -18,7 +18,7 @@ use crate::error::{self, Error, Result};
 use crate::lease::Term;
 use crate::manifest;
 use crate::metrics::Metrics;
-use crate::mirror::{Mirror, Store, read_buffer_source, read_scheduler_message};
+use crate::mirror::{Mirror, Store, read_pod_source, read_scheduler_message};
 use crate::provider::{Facts, Provider, api_resource};
 use crate::records::{Page, Shelf};
 
@@ -101,7 +101,9 @@ impl Calls {
                 pods().try_patch(&pod.key, &patch).await
             }
             Call::ReadSchedulerMessage(pod) => return read_scheduler_message(client, &pod).await.map(Answer::from),
-            Call::ReadSource(buffer) => return read_buffer_source(client, &buffer).await.map(Answer::from),
+            Call::ReadSource { namespace, source } => {
+                return read_pod_source(client, &namespace, &source).await.map(Answer::from);
+            }
             Call::LoadMemory => {
                 let page = self.shelf().read(MEMORY).await.map_err(|cause| error::kubernetes(MEMORY, cause))?;
                 return Ok(page.map(|page| page.content).into());
@@ -134,6 +136,9 @@ impl Calls {
             Object::NodePool(_) => Store::<NodePool>::new(client, mirror).patch(object, guard, part, body).await,
             Object::NodeOverlay(_) => Store::<NodeOverlay>::new(client, mirror).patch(object, guard, part, body).await,
             Object::Buffer(_) => Store::<CapacityBuffer>::new(client, mirror).patch(object, guard, part, body).await,
+            Object::ProvisioningRequest(_) => {
+                Store::<ProvisioningRequest>::new(client, mirror).patch(object, guard, part, body).await
+            }
             Object::NodeClass(class) => {
                 let kind = self.providers.iter().find_map(|provider| provider.kind_of(&class.reference));
                 let resource = api_resource(&kind.ok_or_else(|| no_right("patch", Kind::NodeClass))?);

@@ -7,5 +7,5 @@ mod watch;
 
 pub use shared::{Mirror, Subscription};
 pub use store::Store;
-pub use uncached::{read_buffer_source, read_scheduler_message};
+pub use uncached::{read_pod_source, read_scheduler_message};
 pub use watch::watch_cluster;

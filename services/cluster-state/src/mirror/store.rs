@@ -20,11 +20,21 @@ use crate::error::{self, Error, Result};
 
 /// A Node takes some 60 kB while it is being read, and a page is read whole.
 const PAGE_SIZE: u32 = 100;
+const OPTIONAL: [Kind; 6] = [
+    Kind::Commitment,
+    Kind::ProvisioningRequest,
+    Kind::DeviceClass,
+    Kind::ResourceSlice,
+    Kind::ResourceClaim,
+    Kind::ResourceClaimTemplate,
+];
 
 pub struct Store<K: Resource> {
     pub(super) client: Client,
     pub(super) mirror: Arc<Mirror>,
     pub(super) kind: Kind,
+    /// A cluster need not have the kind, nor Tenon the right to it.
+    pub(super) is_optional: bool,
     dynamic: K::DynamicType,
     /// Node classes of all kinds share a table, each kind under its own prefix.
     prefix: String,
@@ -39,6 +49,7 @@ impl<K: Compact> Store<K> {
             client,
             mirror,
             kind: K::KIND,
+            is_optional: OPTIONAL.contains(&K::KIND),
             dynamic: (),
             prefix: String::new(),
             compact: |object, ()| object.compact(),
@@ -53,6 +64,7 @@ impl Store<DynamicObject> {
             client: client.clone(),
             mirror: mirror.clone(),
             kind: Kind::NodeClass,
+            is_optional: false,
             prefix: format!("{}/{}/", resource.group, resource.kind),
             dynamic: resource,
             compact: |object, resource| {

@@ -6,14 +6,17 @@ use k8s_openapi::api::core::v1;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
 use serde::Deserialize;
-use tenon_core::effect::BufferSource;
+use tenon_core::effect::PodSource;
 use tenon_k8s::compact::pod_shape;
-use tenon_model::{Buffer, Owner, Pod};
+use tenon_model::{Owner, Pod};
 
 use crate::error::{self, Result};
 
-pub async fn read_buffer_source(client: &Client, buffer: &Buffer) -> Result<Option<BufferSource>> {
-    let (Owner { kind, name }, (namespace, _)) = (&buffer.source, buffer.key.split_once('/').unwrap_or_default());
+pub async fn read_pod_source(
+    client: &Client,
+    namespace: &str,
+    Owner { kind, name }: &Owner,
+) -> Result<Option<PodSource>> {
     let is_template = kind == "PodTemplate";
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(if is_template { "" } else { "apps" }, "v1", kind));
     let found = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource).get_opt(name).await;
@@ -24,7 +27,7 @@ pub async fn read_buffer_source(client: &Client, buffer: &Buffer) -> Result<Opti
             pod_shape(namespace, &it.metadata.unwrap_or_default(), &it.spec.unwrap_or_default())
                 .map_err(|error| error.to_string())
         });
-        BufferSource {
+        PodSource {
             shape: shape.map(Arc::new),
             replicas: fields["replicas"].as_u64().and_then(|replicas| replicas.try_into().ok()).unwrap_or(0),
             generation: source.metadata.generation.unwrap_or(0),

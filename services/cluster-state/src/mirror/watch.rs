@@ -8,9 +8,10 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1::{
-    Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController,
+    Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController, Service,
 };
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::resource::v1::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice};
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass, VolumeAttachment};
 use kube::api::{WatchEvent, WatchParams};
 use kube::core::DeserializeGuard;
@@ -19,12 +20,13 @@ use serde::de::DeserializeOwned;
 use tenon_compat::{FeatureGates, Gate};
 use tenon_core::Observed;
 use tenon_k8s::compact::Compact;
-use tenon_k8s::crds::{CapacityBuffer, Commitment, NodeClaim, NodeOverlay, NodePool};
+use tenon_k8s::crds::{CapacityBuffer, Commitment, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::shared::Mirror;
 use super::store::Store;
+use crate::args::Extras;
 use crate::error::{self, Error, Result};
 
 /// The server ends each watch after this long. One that outlasts it by much has lost its connection.
@@ -38,7 +40,13 @@ const ABSENT_KIND_POLL: Duration = Duration::from_secs(30);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(3);
 
 /// Starts the watches that every replica needs. Those of node classes start with their providers.
-pub fn watch_cluster(client: &Client, mirror: &Arc<Mirror>, gates: &FeatureGates, tasks: &mut JoinSet<()>) {
+pub fn watch_cluster(
+    client: &Client,
+    mirror: &Arc<Mirror>,
+    gates: &FeatureGates,
+    extras: &Extras,
+    tasks: &mut JoinSet<()>,
+) {
     fn start<K: Compact + Sync>(client: &Client, mirror: &Arc<Mirror>, tasks: &mut JoinSet<()>) {
         mirror.freshness.send_modify(|freshness| freshness.unsynced += 1);
         let store = Store::<K>::new(client, mirror);
@@ -54,15 +62,24 @@ pub fn watch_cluster(client: &Client, mirror: &Arc<Mirror>, gates: &FeatureGates
             store.follow(version, report).await;
         });
     }
-    mirror.update(|state| state.static_capacity = gates.is_on(Gate::StaticCapacity));
+    let default_spread = &extras.scheduler_config.default_spread;
+    mirror.update(|state| {
+        state.static_capacity = gates.is_on(Gate::StaticCapacity);
+        state.default_spread.clone_from(default_spread);
+    });
+    if !default_spread.is_empty() {
+        start::<Service>(client, mirror, tasks);
+    }
+    if extras.provisioning_requests {
+        start::<ProvisioningRequest>(client, mirror, tasks);
+    }
     if gates.is_on(Gate::NodeOverlay) {
         start::<NodeOverlay>(client, mirror, tasks);
     }
     if gates.is_on(Gate::CapacityBuffer) {
         start::<CapacityBuffer>(client, mirror, tasks);
     }
-    mirror.freshness.send_modify(|freshness| freshness.unsynced += 1);
-    tasks.spawn(Store::<Commitment>::new(client, mirror).follow_if_served());
+    start::<Commitment>(client, mirror, tasks);
     start::<NodePool>(client, mirror, tasks);
     start::<NodeClaim>(client, mirror, tasks);
     start::<Node>(client, mirror, tasks);
@@ -79,15 +96,30 @@ pub fn watch_cluster(client: &Client, mirror: &Arc<Mirror>, gates: &FeatureGates
     start::<StorageClass>(client, mirror, tasks);
     start::<CSINode>(client, mirror, tasks);
     start::<VolumeAttachment>(client, mirror, tasks);
+    start::<DeviceClass>(client, mirror, tasks);
+    start::<ResourceSlice>(client, mirror, tasks);
+    start::<ResourceClaim>(client, mirror, tasks);
+    start::<ResourceClaimTemplate>(client, mirror, tasks);
 }
 
 impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
-    /// Lists until it succeeds, and returns the resource version to watch from.
-    pub async fn sync(&self) -> String {
+    /// Lists until it succeeds, and returns the resource version to watch from; `None` if an optional kind is not to be
+    /// had, so that there are no such objects and nothing waits.
+    pub async fn sync(&self) -> Option<String> {
         let mut delay = Duration::from_millis(100);
         loop {
             match self.list_all().await {
-                Ok(version) => return version,
+                Ok(version) => return Some(version),
+                Err(error) if self.is_optional && error.code() == Some(404) => return None,
+                // Objects that were read before would go stale unnoticed.
+                Err(error)
+                    if self.is_optional
+                        && error.code() == Some(403)
+                        && self.mirror.read().keys(self.kind).is_empty() =>
+                {
+                    tracing::warn!(%error, "going on without {}: apply this release's rights", self.describe(""));
+                    return None;
+                }
                 Err(error) if error.code() == Some(404) => tracing::warn!(%error, "waiting for a CRD to be installed"),
                 Err(error) => tracing::warn!(%error, "cannot list"),
             }
@@ -97,10 +129,16 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
     }
 
     /// Keeps the mirror current for ever. `report` hears when that stops being so (true) and when it resumes (false).
-    pub async fn follow(&self, mut version: String, report: impl Fn(bool)) {
+    pub async fn follow(&self, mut listed: Option<String>, report: impl Fn(bool)) {
         let mut relist_at = Instant::now() + RELIST_INTERVAL.mul_f64(rand::random_range(1.0..1.5));
         loop {
-            let watched = timeout(WATCH_DEADLINE, self.watch(&mut version)).await;
+            let Some(version) = &mut listed else {
+                self.mirror.update(|state| state.keys(self.kind).iter().for_each(|key| state.remove(self.kind, key)));
+                sleep(ABSENT_KIND_POLL).await;
+                listed = self.sync().await;
+                continue;
+            };
+            let watched = timeout(WATCH_DEADLINE, self.watch(version)).await;
             let failure = watched.unwrap_or_else(|_| Err(Error::Other("the connection went silent".into()))).err();
             if let Some(error) = &failure {
                 tracing::warn!(%error, "the watch of {} broke", self.describe(""));
@@ -110,37 +148,13 @@ impl<K: Resource + DeserializeOwned + Clone + Debug> Store<K> {
             // Listing after any failure costs more than resuming, but also covers a server whose history has changed.
             if failure.is_some() || Instant::now() > relist_at {
                 let start = Instant::now();
-                version = self.sync().await;
+                listed = self.sync().await;
                 let cost = if failure.is_some() { Duration::ZERO } else { start.elapsed() * RELIST_COST_FACTOR };
                 relist_at = Instant::now() + cost.clamp(RELIST_INTERVAL, RELIST_INTERVAL * 6);
             }
             if failure.is_some() {
                 report(false);
             }
-        }
-    }
-
-    /// For a kind whose CRD may come and go. Without it there are no such objects, and nothing waits.
-    async fn follow_if_served(self) {
-        let mut is_synced = false;
-        loop {
-            let listed = self.list_all().await;
-            let is_absent = listed.as_ref().is_err_and(|error| error.code() == Some(404));
-            if (listed.is_ok() || is_absent) && !std::mem::replace(&mut is_synced, true) {
-                self.mirror.freshness.send_modify(|freshness| freshness.unsynced -= 1);
-            }
-            match listed {
-                Ok(mut version) => {
-                    let relist_at = Instant::now() + RELIST_INTERVAL;
-                    while Instant::now() < relist_at
-                        && matches!(timeout(WATCH_DEADLINE, self.watch(&mut version)).await, Ok(Ok(())))
-                    {
-                    }
-                }
-                Err(_) if is_absent => sleep(ABSENT_KIND_POLL).await,
-                Err(error) => tracing::warn!(%error, "cannot list"),
-            }
-            sleep(Duration::from_secs(1)).await;
         }
     }
 

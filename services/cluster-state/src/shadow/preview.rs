@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::obstacle::{Obstacle, ObstacleKind};
 use crate::error::{Error, Result};
 use crate::manifest;
-use crate::mirror::{Mirror, read_buffer_source};
+use crate::mirror::{Mirror, read_pod_source};
 use crate::provider::{Facts, Provider};
 
 /// As often as a leader asks, so as not to use up the other autoscaler's share of the cloud's rate limits.
@@ -57,6 +57,7 @@ impl Preview {
         self.check_pools(cluster, &mut obstacles);
         self.judge_drift(cluster, &mut obstacles);
         self.size_buffers(cluster, &mut obstacles).await;
+        self.size_requests(cluster, &mut obstacles).await;
         let unreadable = cluster.unreadable.values();
         obstacles
             .extend(unreadable.map(|it| ObstacleKind::Unreadable.of(format!("{} {}: {}", it.kind, it.key, it.error))));
@@ -148,8 +149,11 @@ impl Preview {
 
     async fn size_buffers(&self, cluster: &mut Cluster, obstacles: &mut Vec<Obstacle>) {
         for (key, buffer) in &cluster.buffers {
-            let source =
-                if buffer.invalid.is_some() { Ok(None) } else { read_buffer_source(&self.client, buffer).await };
+            let source = if buffer.invalid.is_some() {
+                Ok(None)
+            } else {
+                read_pod_source(&self.client, buffer.namespace(), &buffer.source).await
+            };
             match source {
                 Ok(source) => {
                     let headroom =
@@ -157,6 +161,21 @@ impl Preview {
                     cluster.headroom.insert(key.clone(), headroom.into());
                 }
                 Err(error) => obstacles.push(ObstacleKind::Unreadable.of(format!("CapacityBuffer {key}: {error}"))),
+            }
+        }
+    }
+
+    async fn size_requests(&self, cluster: &mut Cluster, obstacles: &mut Vec<Obstacle>) {
+        for (key, request) in cluster.requests.iter().filter(|(_, it)| it.is_open() && it.invalid.is_none()) {
+            let read = |source| async move { read_pod_source(&self.client, request.namespace(), &source).await };
+            match futures::future::try_join_all(tenon_core::request_templates(request).map(read)).await {
+                Ok(sources) => {
+                    let rooms = tenon_core::size_request(request, sources, 0).unwrap_or_default();
+                    cluster.headroom.extend(rooms.into_iter().map(|room| (room.buffer.clone(), room.into())));
+                }
+                Err(error) => {
+                    obstacles.push(ObstacleKind::Unreadable.of(format!("ProvisioningRequest {key}: {error}")))
+                }
             }
         }
     }

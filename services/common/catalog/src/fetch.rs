@@ -72,7 +72,7 @@ pub(crate) fn checked(mut instance_types: Vec<InstanceType>) -> anyhow::Result<V
     let mut names = HashSet::new();
     for (index, instance_type) in instance_types.iter_mut().enumerate() {
         instance_type.last_resort |= instance_type.has_gpus();
-        let InstanceType { name, allocatable, offerings, labels, .. } = instance_type;
+        let InstanceType { name, allocatable, offerings, labels, devices, .. } = instance_type;
         ensure!(
             !name.is_empty() && names.insert(name.clone()),
             "instance_types[{index}].name: {name:?} is empty or repeated"
@@ -81,6 +81,10 @@ pub(crate) fn checked(mut instance_types: Vec<InstanceType>) -> anyhow::Result<V
         let placed =
             offerings.iter().all(|offering| !offering.zone().is_empty() && !offering.capacity_type().is_empty());
         ensure!(placed, "instance type {name}: an offering lacks its zone or capacity type");
+        for (index, pool) in devices.iter().enumerate() {
+            pool.fault()
+                .map_or(Ok(()), |fault| Err(anyhow::anyhow!("instance type {name}: devices[{index}] {fault}")))?;
+        }
         labels.insert(keys::INSTANCE_TYPE.into(), vec![name.clone()]);
     }
     Ok(instance_types)

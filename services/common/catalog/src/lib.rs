@@ -3,6 +3,7 @@
 pub mod ec2;
 pub mod eks;
 mod fetch;
+pub mod nvidia;
 mod saved;
 
 pub use fetch::{Client, Fetched};

@@ -42,6 +42,7 @@ static FLAGS: [Flag; 21] = [
     value("kube-client-qps", "KUBE_CLIENT_QPS", STATE),
     value("leader-election-name", "LEADER_ELECTION_NAME", STATE),
     value("leader-election-namespace", "LEADER_ELECTION_NAMESPACE", STATE),
+    value("scheduler-config", "SCHEDULER_CONFIG", STATE),
     switch("disable-cluster-state-observability", "DISABLE_CLUSTER_STATE_OBSERVABILITY", STATE),
     value("min-values-policy", "MIN_VALUES_POLICY", SCHEDULER),
     value("preference-policy", "PREFERENCE_POLICY", SCHEDULER),
@@ -52,11 +53,10 @@ static FLAGS: [Flag; 21] = [
     value("cpu-requests", "CPU_REQUESTS", Ignored("concurrency does not depend on it")),
     value("memory-limit", "MEMORY_LIMIT", Ignored("there is no garbage collector to tune")),
     value("karpenter-service", "KARPENTER_SERVICE", Ignored("there are no webhooks")),
-    value("scheduler-config", "SCHEDULER_CONFIG", Ignored("kube-scheduler's default spread constraints are not read")),
     switch("disable-controller-warmup", "DISABLE_CONTROLLER_WARMUP", Ignored("every replica keeps its mirror warm")),
     switch("disable-leader-election", "DISABLE_LEADER_ELECTION", Ignored("Tenon acts only while it holds the Lease")),
     switch("enable-profiling", "ENABLE_PROFILING", Ignored("there is no profiling endpoint")),
-    switch("ignore-dra-requests", "IGNORE_DRA_REQUESTS", Ignored("pods with resource claims get no new nodes")),
+    switch("ignore-dra-requests", "IGNORE_DRA_REQUESTS", Ignored("pods with resource claims are always planned for")),
 ];
 
 /// Accepts each of Karpenter's flags and variables that the service does not define itself. Flatten it last.

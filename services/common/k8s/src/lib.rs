@@ -4,3 +4,4 @@ pub mod client;
 pub mod compact;
 pub mod crds;
 pub mod records;
+pub mod slices;

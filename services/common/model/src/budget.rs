@@ -23,6 +23,8 @@ pub enum Reason {
     DaemonSetPending,
     /// It is a spot node of a pool with less on demand than it asks for. The budgets for drift apply.
     OnDemandShort,
+    /// No move has this reason. Only the budgets that name it apply to repairs.
+    Unhealthy,
 }
 
 impl Reason {
@@ -81,7 +83,7 @@ impl Budget {
     pub fn cap(&self, reason: Reason, nodes: usize, now: &Zoned) -> Option<usize> {
         let reason =
             if matches!(reason, Reason::DaemonSetPending | Reason::OnDemandShort) { Reason::Drifted } else { reason };
-        if !self.reasons.is_empty() && !self.reasons.contains(&reason) {
+        if (reason == Reason::Unhealthy || !self.reasons.is_empty()) && !self.reasons.contains(&reason) {
             return None;
         }
         match (self.window.as_ref().map_or(Ok(true), |window| window.state(now).map(|(open, _)| open)), self.size) {
@@ -154,6 +156,12 @@ impl NodePool {
         }
         let now = now.to_zoned(zone);
         self.budgets.iter().filter_map(|budget| budget.cap(reason, nodes, &now)).min().unwrap_or(nodes)
+    }
+
+    /// How many of `nodes` may be repaired at once, if a budget says.
+    pub fn repair_budget(&self, nodes: usize, now: Timestamp) -> Option<usize> {
+        let now = now.to_zoned(self.time_zone().unwrap_or(TimeZone::UTC));
+        self.budgets.iter().filter_map(|budget| budget.cap(Reason::Unhealthy, nodes, &now)).min()
     }
 
     /// How many more disruptions its hourly cap allows, if it has one.

@@ -19,7 +19,7 @@ pub struct Buffer {
     pub conditions: Conditions,
 }
 
-/// What a buffer comes to once its source has been read. Kubernetes does not store it.
+/// What a buffer, or a ProvisioningRequest's pod set, comes to once its source has been read. Kubernetes does not store it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Headroom {
     pub buffer: Key,
@@ -33,6 +33,10 @@ pub struct Headroom {
 impl Buffer {
     pub const STRATEGY: &str = "buffer.x-k8s.io/active-capacity";
     const MOST_SLOTS: u64 = 10_000;
+
+    pub fn namespace(&self) -> &str {
+        self.key.split_once('/').unwrap_or_default().0
+    }
 
     /// Room for pods of a shape, of which the source has `scale`.
     pub fn headroom(&self, shape: PodShape, scale: u32) -> Result<Headroom, String> {
@@ -66,6 +70,10 @@ impl Headroom {
     /// Its pool, if it is spare room.
     pub fn spare_in(&self) -> Option<&str> {
         self.buffer.strip_prefix('/')
+    }
+
+    pub fn is_for_buffer(&self) -> bool {
+        self.spare_in().is_none() && Self::request_of(&self.buffer).is_none()
     }
 
     /// `namespace/name#index`, which no pod can be called.

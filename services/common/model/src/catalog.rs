@@ -4,7 +4,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{AttachLimits, Key, Labels, NodeClassRef, Requirement, Resources, keys};
+use crate::{AttachLimits, DevicePool, Key, Labels, NodeClassRef, Requirement, Resources, keys};
 
 /// The catalogue of each node class. A pool whose class has none launches nothing.
 pub type Catalogs = BTreeMap<NodeClassRef, Arc<Catalog>>;
@@ -71,6 +71,9 @@ pub struct InstanceType {
     pub last_resort: bool,
     /// It cannot keep all its CPU busy for long, and is a last resort in a pool that does not ask for it.
     pub burstable: bool,
+    /// What its DRA drivers will publish.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<DevicePool>,
 }
 
 /// One way to buy an instance type.
@@ -127,6 +130,7 @@ impl InstanceType {
 
     pub fn has_gpus(&self) -> bool {
         self.capacity.iter().any(|(name, count)| count > 0 && name.ends_with("/gpu"))
+            || self.devices.iter().any(|pool| pool.driver.starts_with("gpu."))
     }
 
     /// Whether a node of this type, bought as `offering`, can meet the requirements on the keys that these two define.

@@ -50,6 +50,10 @@ codes! {
     NoSuitableNode,
     VolumeUnusable,
     UnsupportedPod,
+    ResourceClaimUnusable,
+    DeviceSelectorInvalid,
+    DevicesNotOffered,
+    AwaitingProvisioningRequest,
 
     // Why a pool launches nothing.
     PoolInvalid,
@@ -88,6 +92,7 @@ codes! {
     BoughtBack,
     PodsArriving,
     HoldsBuffer,
+    HoldsBooking,
     HoldsSpareRoom,
     HoldsOnDemand,
     Prepaid,
@@ -117,6 +122,7 @@ codes! {
     Conflict,
     RuntimeValidation,
     RequiresNewCapacity,
+    CapacityIsNotFound,
     ResolutionFailed,
     PodTemplateNotFound,
     ScalableRefNotFound,

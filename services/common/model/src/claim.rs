@@ -70,6 +70,11 @@ impl NodeClaim {
         moves.filter_map(|entry| entry.split_once('='))
     }
 
+    /// The DRA drivers that must have published its node's devices before it is initialised.
+    pub fn requested_drivers(&self) -> impl Iterator<Item = &str> {
+        self.annotations.get(keys::REQUESTED_DRIVERS).into_iter().flat_map(|drivers| drivers.split_terminator(','))
+    }
+
     /// Dollars an hour at launch, if Tenon launched it and the provider said.
     pub fn price(&self) -> Option<f64> {
         self.annotations.get(keys::PRICE)?.parse().ok().filter(|price: &f64| price.is_finite() && *price >= 0.0)

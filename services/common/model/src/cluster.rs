@@ -6,9 +6,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Attachment, Backoff, Brake, Buffer, Commitment, Controller, DaemonSet, Headroom, Key, NamedAttachLimits, Namespace,
-    Node, NodeClaim, NodeClass, NodeOverlay, NodePool, ObservedRoom, ObservedTaints, Pdb, Pod, Resources,
-    SchedulerRejection, Shapes, StorageClass, Turnover, UnavailableOffering, Volume, VolumeClaim,
+    Attachment, Backoff, Brake, Buffer, Commitment, Controller, DaemonSet, DeviceClass, Headroom, Key,
+    NamedAttachLimits, Namespace, Node, NodeClaim, NodeClass, NodeOverlay, NodePool, ObservedRoom, ObservedTaints, Pdb,
+    Pod, ProvisioningRequest, ResourceClaim, ResourceSlice, Resources, SchedulerRejection, Service, Shapes,
+    StorageClass, Turnover, UnavailableOffering, Volume, VolumeClaim,
 };
 
 /// Objects of one kind by key, in a fixed order so that equal clusters give equal plans.
@@ -81,7 +82,8 @@ tables! {
     overlays: NodeOverlay(NodeOverlay) by |overlay| overlay.name.clone(),
     commitments: Commitment(Commitment) by |it| it.name.clone(),
     buffers: Buffer(Buffer) by |buffer| buffer.key.clone(),
-    /// By buffer.
+    requests: ProvisioningRequest(ProvisioningRequest) by |request| request.key.clone(),
+    /// By buffer, or by a request's pod set.
     headroom: Headroom(Headroom) by |room| room.buffer.clone(),
     claims: NodeClaim(NodeClaim) by |claim| claim.name.clone(),
     nodes: Node(Node) by |node| node.name.clone(),
@@ -99,6 +101,12 @@ tables! {
     volumes: Volume(Volume) by |volume| volume.name.clone(),
     storage_classes: StorageClass(StorageClass) by |class| class.name.clone(),
     attachments: Attachment(Attachment) by |attachment| attachment.name.clone(),
+    device_classes: DeviceClass(DeviceClass) by |class| class.name.clone(),
+    slices: ResourceSlice(ResourceSlice) by |slice| slice.name.clone(),
+    resource_claims: ResourceClaim(ResourceClaim) by |claim| claim.key.clone(),
+    claim_templates: ResourceClaimTemplate(ResourceClaim) by |template| template.key.clone(),
+    /// Only where default spread constraints need them.
+    services: Service(Service) by |service| service.key.clone(),
     /// By node name.
     csi_nodes: CsiNode(NamedAttachLimits) by |limits| limits.name.clone(),
     /// By instance type: what its nodes last reported, kept after they have gone.

@@ -50,6 +50,11 @@ pub mod conditions {
     pub const READY_FOR_PROVISIONING: &str = "ReadyForProvisioning";
     pub const PROVISIONING: &str = "Provisioning";
 
+    pub const ACCEPTED: &str = "Accepted";
+    pub const PROVISIONED: &str = "Provisioned";
+    pub const FAILED: &str = "Failed";
+    pub const BOOKING_EXPIRED: &str = "BookingExpired";
+
     pub const LAUNCHED: &str = "Launched";
     pub const REGISTERED: &str = "Registered";
     pub const INITIALIZED: &str = "Initialized";

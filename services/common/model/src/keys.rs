@@ -11,6 +11,11 @@ pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-e
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+/// On a pod: the ProvisioningRequest whose room it takes. The second is the older name.
+pub const CONSUMES_REQUEST: [&str; 2] = [
+    "autoscaling.x-k8s.io/consume-provisioning-request",
+    "cluster-autoscaler.kubernetes.io/consume-provisioning-request",
+];
 pub const UNSCHEDULABLE_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 pub const NODE_POOL: &str = "karpenter.sh/nodepool";
@@ -19,6 +24,9 @@ pub const REGISTERED: &str = "karpenter.sh/registered";
 pub const INITIALIZED: &str = "karpenter.sh/initialized";
 pub const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+pub const DISRUPTION_COST: &str = "karpenter.sh/disruption-cost";
+/// On a NodeClaim: the DRA drivers whose devices its pods need, comma-separated.
+pub const REQUESTED_DRIVERS: &str = "karpenter.sh/requested-dra-drivers";
 pub const TERMINATION_TIMESTAMP: &str = "karpenter.sh/nodeclaim-termination-timestamp";
 pub const MIN_VALUES_RELAXED: &str = "karpenter.sh/nodeclaim-min-values-relaxed";
 pub const PRICE_OVERLAID: &str = "karpenter.sh/price-overlay-applied";
@@ -66,6 +74,8 @@ pub const EVICTION_COST: &str = "tenon.dev/eviction-cost";
 pub const NODE_COST: &str = "tenon.dev/node-cost";
 /// On a NodePool: how many of its nodes, or what percentage of its CPU, must not be spot.
 pub const MIN_ON_DEMAND: &str = "tenon.dev/min-on-demand";
+/// On a NodeClaim: the ProvisioningRequest that it was bought for, as `namespace/name`, until that has all its nodes.
+pub const PROVISIONING_REQUEST: &str = "tenon.dev/provisioning-request";
 /// On a NodeClaim: why its type was chosen, in words.
 pub const CHOICE: &str = "tenon.dev/choice";
 /// On a NodeClaim: the commitment that it was bought to use.

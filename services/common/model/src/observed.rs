@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::conditions::DRIFTED;
 use crate::{
-    CPU, Cluster, EPHEMERAL_STORAGE, Key, MEMORY, Node, NodeClaim, NodePool, PODS, Pod, Resources, Taint, duration,
-    keys,
+    CPU, Cluster, DevicePool, EPHEMERAL_STORAGE, Key, MEMORY, Node, NodeClaim, NodePool, PODS, Pod, Resources, Taint,
+    duration, keys,
 };
 
 /// Devices come and go with their plugins, so one node says little of the next.
@@ -27,6 +27,9 @@ pub struct ObservedRoom {
     pub allocatable: Resources,
     /// What its static pods requested.
     pub static_pods: Resources,
+    /// What its DRA drivers published, as templates.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<DevicePool>,
     pub until: Timestamp,
 }
 
@@ -58,7 +61,7 @@ impl Cluster {
         format!("{} {hash} {}", pool.uid, class.map_or(0, |class| class.generation))
     }
 
-    /// What a node says of those that its pool will launch, if anything. `pods` are its own.
+    /// What a node says of those that its pool will launch, if anything, but for its devices. `pods` are its own.
     pub fn observe_room<'a>(
         &self,
         claim: &NodeClaim,
@@ -83,6 +86,7 @@ impl Cluster {
             instance_type: claim.labels.get(keys::INSTANCE_TYPE)?.clone(),
             allocatable: reported.collect(),
             static_pods,
+            devices: Vec::new(),
             until: duration::after(now, MEMORY_OF_A_NODE),
         })
     }

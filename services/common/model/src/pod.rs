@@ -4,7 +4,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rustc_hash::FxHashSet;
 
-use crate::{DoNotDisrupt, Effect, Key, Labels, Node, NodeTerm, Resources, Selector, Taint, Toleration};
+use crate::{DoNotDisrupt, Effect, Key, Labels, Node, NodeTerm, PodClaim, Resources, Selector, Taint, Toleration};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Pod {
@@ -30,6 +30,8 @@ pub struct Pod {
     pub volume_claims: Vec<Key>,
     /// Those of them that end with it. Its successor gets its own.
     pub ephemeral_claims: Vec<Key>,
+    /// The names of the ResourceClaims that were made for it, by the names that it gives them.
+    pub made_claims: Labels,
     /// Its `pod-deletion-cost`, if Tenon set it. A user's is in the shape.
     pub scale_in_cost: Option<i32>,
     pub shape: Arc<PodShape>,
@@ -51,6 +53,8 @@ pub struct PodShape {
     pub tolerations: Vec<Toleration>,
     pub host_ports: Vec<HostPort>,
     pub spread: Vec<Spread>,
+    /// Those are kube-scheduler's defaults, not its own.
+    pub has_default_spread: bool,
     pub affinity: Vec<PodTerm>,
     pub anti_affinity: Vec<PodTerm>,
     pub preferred_affinity: Vec<Weighted<PodTerm>>,
@@ -60,12 +64,17 @@ pub struct PodShape {
     pub critical: bool,
     /// It has scheduling gates.
     pub gated: bool,
-    /// It has dynamic resource (DRA) claims.
-    pub resource_claims: bool,
+    pub resource_claims: Vec<PodClaim>,
+    /// It has a resource claim that names neither a ResourceClaim nor a template.
+    pub has_unknown_claims: bool,
+    /// The key of the ProvisioningRequest whose room it takes.
+    pub provisioning_request: Option<Key>,
     pub do_not_disrupt: DoNotDisrupt,
     /// A user's `pod-deletion-cost`, and whether it has one.
     pub deletion_cost: i32,
     pub has_deletion_cost: bool,
+    /// Its annotation [`DISRUPTION_COST`](crate::keys::DISRUPTION_COST).
+    pub disruption_cost: Option<i32>,
     pub termination_grace_period: Duration,
     /// Its `restartPolicy` is not `Always`.
     pub runs_once: bool,
@@ -198,6 +207,13 @@ impl Pod {
     /// Waiting, and refused by kube-scheduler.
     pub fn is_pending(&self) -> bool {
         self.is_waiting() && self.unschedulable
+    }
+
+    /// Whether plans must count it though it has no node. kube-scheduler also nominates a pod that it has not refused,
+    /// while its binding waits for a volume or a device. And a request's room is handed to its pods as they are made.
+    pub fn needs_room(&self) -> bool {
+        self.is_waiting()
+            && (self.unschedulable || self.nominated_node_name.is_some() || self.shape.provisioning_request.is_some())
     }
 
     /// Whether it, or a successor, needs room elsewhere when its node goes. A StatefulSet creates the successor only

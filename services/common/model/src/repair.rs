@@ -56,7 +56,17 @@ impl Cluster {
             return repair(RepairStage::ToleratedUntil(due), &format!(", and is replaced if that lasts until {due}"));
         }
         let peers = self.claims.values().filter(|other| claim.pool().is_none_or(|pool| other.pool() == Some(pool)));
-        let nodes: Vec<_> = peers.filter_map(|other| node_of(other)).collect();
+        let nodes: Vec<_> = peers.clone().filter_map(|other| node_of(other)).collect();
+        let pool = claim.pool().and_then(|name| self.pools.get(name));
+        if let Some(budget) = pool.and_then(|pool| pool.repair_budget(nodes.len(), now)) {
+            // Repairs take turns in a fixed order, so those that are decided at once cannot overshoot.
+            let ailing =
+                peers.filter_map(|it| Some((it.deleted.is_none(), ailment(node_of(it)?, policies)?.1, &it.name)));
+            if ailing.filter(|other| *other < (claim.deleted.is_none(), due, &claim.name)).count() >= budget {
+                let why = format!(", but its pool's budgets for Unhealthy let {budget} nodes be repaired at a time");
+                return repair(RepairStage::Braked, &why);
+            }
+        }
         let (all, unhealthy) = (nodes.len(), nodes.iter().filter(|node| ailment(node, policies).is_some()).count());
         if unhealthy <= (all * BRAKE_PERCENT).div_ceil(100) {
             return repair(RepairStage::Due, "");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::{Cluster, Key, NodePool, Operator, Plan, PodShape, Requirement, keys, matches};
+use crate::{Cluster, Headroom, Key, NodePool, Operator, Plan, PodShape, Requirement, keys, matches};
 
 /// Stands for the nodes that Tenon does not manage, and for the pods that no pool suits.
 const NO_POOL: &str = "";
@@ -40,6 +40,9 @@ impl Scope {
         cluster.pods.retain(|_, pod| !pod.is_waiting() || is_ours(&pod.shape));
         cluster.headroom.retain(|_, room| is_ours(&room.shape));
         cluster.buffers.retain(|key, _| cluster.headroom.contains_key(key) || !all.headroom.contains_key(key));
+        for request in all.requests.keys().filter(|key| all.headroom_of(key).any(|room| !is_ours(&room.shape))) {
+            cluster.requests.remove(request);
+        }
         cluster
             .claims
             .retain(|_, claim| self.has(claim.pool().filter(|it| all.pools.contains_key(*it)).unwrap_or(NO_POOL)));
@@ -100,6 +103,13 @@ impl Cluster {
                 let selected = shapes.iter().filter(|(other, _)| matches(selector, &other.labels));
                 selected.for_each(|(_, others)| groups.join(pools[0], others[0]));
             }
+        }
+        // A request gets the room for all its pod sets or for none, so one plan must see them all.
+        for request in self.requests.keys() {
+            let of_set =
+                |room: &Arc<Headroom>| shapes.iter().find(|it| std::ptr::eq(it.0, &*room.shape)).map(|it| it.1[0]);
+            let pools: Vec<_> = self.headroom_of(request).filter_map(of_set).collect();
+            pools.iter().for_each(|pool| groups.join(pools[0], *pool));
         }
         // The first pool's group takes in what has no pool, which is seldom worth a plan of its own.
         groups.join(0, 1);

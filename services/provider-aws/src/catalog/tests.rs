@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use tenon_model::MEMORY;
+use tenon_model::{Attribute, MEMORY};
 use tenon_proto::provider::v1::{NodeReport, Price};
 
 use super::resources::MIB;
@@ -47,6 +47,17 @@ fn an_offering_needs_a_price_a_subnet_and_a_zone_that_is_not_shifted() {
     market.shifted.insert("az1".into());
     assert_eq!(for_sale(&catalog, &market), ["m5.large b on-demand 0.08"]);
     assert_eq!(for_sale(&catalog, &Market::default()).len(), 6, "with no prices at all, estimates serve");
+}
+
+#[test]
+fn a_type_with_nvidias_gpus_has_a_device_template() {
+    let mut shape = Shape::example("g6.12xlarge", "amd64", 48, 196_608, 3, 10);
+    shape.devices.set(keys::NVIDIA_GPU, 4);
+    shape.labels.insert(keys::GPU_NAME.into(), "l4".into());
+    let class = Class::example(json!({}));
+    let catalog = Catalog::example(&class, [shape]);
+    let gpus = &catalog.instance_types().next().unwrap().devices[0].devices;
+    assert_eq!((gpus.len(), &gpus[3].attributes["productName"]), (4, &Attribute::String("NVIDIA L4".into())));
 }
 
 #[test]

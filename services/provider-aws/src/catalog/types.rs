@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tenon_catalog::nvidia;
 use tenon_model::keys::{CAPACITY_TYPE, ON_DEMAND, OS, REGION, RESERVED, SPOT, WINDOWS_BUILD, ZONE};
 use tenon_model::{InstanceType, Labels, Offering, Resources};
 use tenon_proto::provider::v1::Price;
@@ -105,6 +106,7 @@ impl<'a> Catalog<'a> {
             self.labels(shape).into_iter().map(|(key, value)| (key, vec![value])).collect();
         labels.insert(keys::TENANCY.into(), vec!["default".into(), "dedicated".into()]);
         let (capacity, allocatable) = self.resources(shape);
+        let gpu_name = shape.labels.get(keys::GPU_NAME).map_or("", String::as_str);
         let can_launch = self.can_launch(shape);
         let offering = |offer: &Offer| {
             let terms = market.terms(shape, offer);
@@ -119,6 +121,7 @@ impl<'a> Catalog<'a> {
         };
         InstanceType {
             name: shape.name.clone(),
+            devices: nvidia::template_on_ec2(&shape.name, gpu_name, capacity.get(keys::NVIDIA_GPU)),
             labels,
             allocatable,
             capacity,

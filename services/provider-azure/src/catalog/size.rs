@@ -77,6 +77,19 @@ impl NameParts {
         )
     }
 
+    /// As [`tenon_catalog::nvidia::template`] names it. The NC series have cards, and the ND series modules.
+    pub fn gpu_model(&self) -> &str {
+        match (self.letters.as_str(), self.accelerator.as_deref(), self.version) {
+            ("NC", Some("A100"), _) => "a100-pcie",
+            ("NC", Some("H100"), _) => "h100-pcie",
+            ("NC", None, Some(3)) => "v100-pcie",
+            ("ND", None, Some(2)) => "v100-32",
+            ("ND", None, Some(4)) => "a100",
+            ("ND", Some("A100"), _) => "a100-80",
+            (_, accelerator, _) => accelerator.unwrap_or_default(),
+        }
+    }
+
     /// `None` for a GPU that AKS does not support.
     fn gpu(&self, count: i64) -> Option<Gpu> {
         let (is_nvidia, azure_linux) =

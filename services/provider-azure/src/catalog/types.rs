@@ -1,5 +1,6 @@
 //! A size as an instance type: its labels, resources and offerings.
 
+use tenon_catalog::nvidia;
 use tenon_model::{CPU, EPHEMERAL_STORAGE, InstanceType, MEMORY, Offering, PODS, Resources, keys};
 
 use super::prices;
@@ -129,6 +130,10 @@ pub fn instance_type(settings: &Settings, class: &Class, size: &Size, image: &st
         offerings: offerings(settings, size),
         last_resort: size.gpu.is_some(),
         burstable: size.parts.letters == "B",
+        devices: nvidia::template(
+            size.parts.gpu_model(),
+            size.gpu.filter(|gpu| gpu.is_nvidia).map_or(0, |gpu| gpu.count),
+        ),
     }
 }
 
@@ -163,6 +168,15 @@ mod tests {
         };
         assert_eq!([json!({}), json!({"maxPods": 30})].map(kept), [2048 + 100, 650 + 100]);
         assert_eq!(small(&["--network-plugin-mode="], json!({})).capacity.get(PODS), 30);
+    }
+
+    #[test]
+    fn only_nvidias_gpus_have_a_device_template() {
+        let memories = |name| {
+            let kind = instance_type(&settings(&[]).unwrap(), &class(json!({})), &size(name, 48, &[("GPUs", "2")]), "");
+            Vec::from_iter(kind.devices.iter().flat_map(|it| &it.devices).map(|it| it.capacity[0].value.to_string()))
+        };
+        assert_eq!(["Standard_NC48ads_A100_v4", "Standard_NV4ads_V710_v5"].map(memories), [vec!["80Gi"; 2], vec![]]);
     }
 
     #[test]

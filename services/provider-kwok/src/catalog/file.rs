@@ -8,7 +8,9 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde::Deserialize;
 use serde_json::Value;
 use tenon_catalog::{Saved, ec2};
-use tenon_model::{CPU, Catalog, InstanceType, Labels, MEMORY, Offering, PODS, Reservation, Resources, keys, quantity};
+use tenon_model::{
+    CPU, Catalog, DevicePool, InstanceType, Labels, MEMORY, Offering, PODS, Reservation, Resources, keys, quantity,
+};
 
 use super::Description;
 
@@ -16,6 +18,7 @@ use super::Description;
 const MAX_FILE_MEBIBYTES: u64 = 64;
 /// A requirement with several values stands for as many offerings.
 const MAX_OFFERINGS_OF_A_TYPE: usize = 1000;
+const MAX_DEVICES_OF_A_POOL: usize = 128;
 const DEFAULT_PODS: i64 = 110;
 
 #[derive(Deserialize)]
@@ -27,6 +30,8 @@ struct TypeEntry {
     operating_systems: Option<Vec<String>>,
     resources: BTreeMap<String, Quantity>,
     offerings: Option<Vec<OfferingEntry>>,
+    /// Each as the spec of a ResourceSlice.
+    devices: Option<Vec<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -45,12 +50,13 @@ struct RequirementEntry {
     values: Option<Vec<String>>,
 }
 
-const FIELDS: [&str; 11] = [
+const FIELDS: [&str; 12] = [
     "name",
     "architecture",
     "operatingSystems",
     "resources",
     "offerings",
+    "devices",
     "price",
     "reservationCapacity",
     "requirements",
@@ -116,14 +122,14 @@ fn parse(json: &str) -> Result<Catalog> {
     Ok(super::catalog(types))
 }
 
-/// Go matches a struct's keys in any case, and Karpenter's own file mixes cases. Resource names stay as they are.
+/// Go matches a struct's keys in any case, and Karpenter's own file mixes cases. Resources and devices stay as they are.
 fn respell_keys(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(respell_keys),
         Value::Object(fields) => {
             for (key, mut value) in std::mem::take(fields) {
                 let Some(field) = FIELDS.iter().find(|field| field.eq_ignore_ascii_case(&key)) else { continue };
-                if *field != "resources" {
+                if !["resources", "devices"].contains(field) {
                     respell_keys(&mut value);
                 }
                 fields.insert((*field).into(), value);
@@ -157,7 +163,12 @@ fn instance_type(entry: Value) -> Result<InstanceType> {
     label_value(&entry.name).context("name")?;
     label_value(&architecture).context("architecture")?;
     operating_systems.iter().try_for_each(|os| label_value(os)).context("operatingSystems")?;
+    let devices = entry.devices.into_iter().flatten().enumerate();
+    let devices = devices
+        .map(|(index, spec)| device_pool(spec).with_context(|| format!("devices[{index}]")))
+        .collect::<Result<_>>()?;
     Ok(super::instance_type(Description {
+        devices,
         name: entry.name,
         architecture,
         operating_systems,
@@ -165,6 +176,19 @@ fn instance_type(entry: Value) -> Result<InstanceType> {
         capacity,
         offerings,
     }))
+}
+
+fn device_pool(spec: Value) -> Result<DevicePool> {
+    let mut unknown = None;
+    let mut note = |path: serde_ignored::Path| _ = unknown.get_or_insert(path.to_string().replace(".?", ""));
+    let spec = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(spec, &mut note));
+    let pool = tenon_k8s::compact::device_pool(&spec.map_err(|error| anyhow!("{error}"))?)?;
+    unknown.map_or(Ok(()), |field| Err(anyhow!("{field:?} is no field of a ResourceSlice's spec")))?;
+    ensure!(
+        pool.devices.len() <= MAX_DEVICES_OF_A_POOL,
+        "has more than the {MAX_DEVICES_OF_A_POOL} devices that a slice holds"
+    );
+    pool.fault().map_or(Ok(pool), |fault| Err(anyhow!("{fault}")))
 }
 
 /// One offering for each combination of the requirements' values.
@@ -241,6 +265,7 @@ mod tests {
 
     const FILE: &str = r#"[{
         "Name": "m5.large", "ARCHITECTURE": "arm64", "operatingsystems": null,
+        "devices": [{"driver": "gpu.example.com", "devices": [{"name": "gpu-0", "capacity": {"memory": {"value": "40Gi"}}}]}],
         "resources": {"cpu": 2, "memory": "8192Mi", "hugepages-2Mi": "1Gi"},
         "offerings": [{"Price": 0.1, "Available": false, "ReservationCapacity": 3, "Requirements": [
             {"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["a", "b"]},
@@ -274,6 +299,9 @@ mod tests {
             ("\"Price\"", "\"Prize\"", "offerings[0]: missing field `price`"),
             ("topology.kubernetes.io/zone", "zone", "offerings[0]: needs a requirement on topology.kubernetes.io/zone"),
             ("\"reserved\"", "\"Spot\"", "offerings[0]: the capacity type \"Spot\" is not one of"),
+            ("40Gi", "40GB", "devices[0]: devices[0].capacity.memory.value: \"40GB\" is not a quantity"),
+            ("\"capacity\"", "\"capacities\"", "devices[0]: \"devices.0.capacities\" is no field"),
+            ("gpu.example.com", "", "devices[0]: has no driver"),
             ("\"cpu\"", "\"cpus\"", "resources.cpu is missing"),
         ] {
             let error = format!("{:#}", parse(&FILE.replace(from, to)).unwrap_err());

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use file::{File, load};
 use tenon_catalog::eks::Name;
-use tenon_model::{CPU, Catalog, EPHEMERAL_STORAGE, InstanceType, MEMORY, Offering, PODS, Resources, keys, quantity};
+use tenon_model::{
+    CPU, Catalog, DevicePool, EPHEMERAL_STORAGE, InstanceType, MEMORY, Offering, PODS, Resources, keys, quantity,
+};
 
 pub const FAMILY_LABEL: &str = "karpenter.kwok.sh/instance-family";
 pub const SIZE_LABEL: &str = "karpenter.kwok.sh/instance-size";
@@ -37,6 +39,7 @@ pub fn default() -> Catalog {
                     memory_label: quantity::format(MEMORY, memory),
                     capacity: capacity.clone(),
                     offerings: offerings.clone(),
+                    devices: Vec::new(),
                 }));
             }
         }
@@ -67,10 +70,11 @@ struct Description {
     memory_label: String,
     capacity: Resources,
     offerings: Vec<Offering>,
+    devices: Vec<DevicePool>,
 }
 
 fn instance_type(description: Description) -> InstanceType {
-    let Description { name, architecture, operating_systems, memory_label, capacity, offerings } = description;
+    let Description { name, architecture, operating_systems, memory_label, capacity, offerings, devices } = description;
     // Whole ones, so that Gt and Lt work on the label.
     let cpus = (capacity.get(CPU) / 1000).to_string();
     let single = [
@@ -90,7 +94,7 @@ fn instance_type(description: Description) -> InstanceType {
     for (resource, kept) in OVERHEAD.into_iter().chain(huge_pages) {
         allocatable.set(resource, (allocatable.get(resource) - kept).max(0));
     }
-    let kind = InstanceType { name, labels, capacity, allocatable, offerings, ..InstanceType::default() };
+    let kind = InstanceType { name, labels, capacity, allocatable, offerings, devices, ..InstanceType::default() };
     let burstable = Name::parse(&kind.name).is_some_and(|it| it.is_burstable()) || kind.name.starts_with("Standard_B");
     InstanceType { last_resort: kind.has_gpus() || kind.name.contains(".metal"), burstable, ..kind }
 }

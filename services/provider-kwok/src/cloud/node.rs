@@ -127,7 +127,8 @@ impl Blueprint<'_> {
             taints
                 .extend(self.order.startup_taints.iter().chain(&faults.boot_taints).map(|taint| until(taint, removed)));
         }
-        let is_eventful = self.joins_late() || !self.starts_ready() || !taints.is_empty();
-        is_eventful.then(|| Boot { joins, ready, taints, attach_limits: faults.attach_limits.clone() })
+        let publishes = (!self.choice.instance_type.devices.is_empty()).then(|| after(faults.driver_delay).max(ready));
+        let is_eventful = publishes.is_some() || self.joins_late() || !self.starts_ready() || !taints.is_empty();
+        is_eventful.then(|| Boot { joins, ready, taints, attach_limits: faults.attach_limits.clone(), publishes })
     }
 }

@@ -3,6 +3,7 @@
 //! Everything is worked out from the objects as they are, and every write carries a precondition, so any number of
 //! replicas can do the same work and a restart loses nothing.
 
+mod devices;
 mod leases;
 mod nodes;
 mod pods;
@@ -17,6 +18,7 @@ use kube::api::{Patch, PatchParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
+use tenon_model::{Catalog, DevicePool};
 
 use self::nodes::{ACKNOWLEDGED, FakeNode};
 use self::pods::PodWork;
@@ -28,6 +30,8 @@ pub struct Kubelets {
     client: Client,
     /// A kwok controller keeps Nodes Ready and runs pods. What is left is what it cannot do: boot slowly.
     external_kwok: bool,
+    /// By instance type.
+    templates: HashMap<String, Vec<DevicePool>>,
     nodes: Worklist<FakeNode>,
 }
 
@@ -52,8 +56,9 @@ impl Work for Waiting {
 }
 
 impl Kubelets {
-    pub fn new(client: Client, external_kwok: bool) -> Self {
-        Self { client, external_kwok, nodes: Worklist::default() }
+    pub fn new(client: Client, catalog: &Catalog, external_kwok: bool) -> Self {
+        let templates = catalog.instance_types.iter().map(|kind| (kind.name.clone(), kind.devices.clone())).collect();
+        Self { client, external_kwok, templates, nodes: Worklist::default() }
     }
 
     pub async fn run(self: Arc<Self>, cloud: Arc<Cloud>, lease_client: Client, lease_renew_seconds: u16) {

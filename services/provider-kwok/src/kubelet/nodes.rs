@@ -1,4 +1,4 @@
-//! Booting: the CSINode, the Ready condition and the taints that go after a time.
+//! Booting: the CSINode, the Ready condition, the taints that go after a time, and the devices.
 
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ use crate::slim;
 
 const INTERRUPTION: &str = "tenon.dev/fault-interruption";
 pub const ACKNOWLEDGED: &str = "tenon.dev/interruption-acknowledged";
+const PUBLISHED: &str = "tenon.dev/kwok-devices-published";
 const NOT_READY: &str = "tenon.dev/fault-not-ready";
 
 /// A fake Node whose machine is running.
@@ -42,6 +43,8 @@ enum Change {
     Ready(bool),
     /// Those that stay.
     Taints(Vec<Taint>),
+    /// The devices of an instance type.
+    Publish(String),
 }
 
 impl Work for FakeNode {
@@ -76,7 +79,9 @@ impl FakeNode {
             let staying = node.spec.taints.iter().filter(|taint| removal(taint) != Some(time));
             (time, Change::Taints(staying.cloned().collect()))
         });
-        let next = readiness.into_iter().chain(untainting).min_by_key(|(time, _)| *time);
+        let publishing = boot.publishes.filter(|_| annotation(PUBLISHED).is_none());
+        let publishing = publishing.map(|time| (time, Change::Publish(label(keys::INSTANCE_TYPE))));
+        let next = readiness.into_iter().chain(untainting).chain(publishing).min_by_key(|(time, _)| *time);
 
         let is_interrupted = annotation(INTERRUPTION) == Some("true") && annotation(ACKNOWLEDGED).is_none();
         Some(Self {
@@ -143,6 +148,11 @@ impl Kubelets {
                     &Patch::Strategic(json!({"metadata": metadata, "status": status})),
                 )
                 .await?
+            }
+            Change::Publish(instance_type) => {
+                self.publish(&node, instance_type).await?;
+                let done = json!({"metadata": {"uid": node.uid, "annotations": {PUBLISHED: "true"}}});
+                api.patch(&node.name, &params, &Patch::Merge(done)).await?
             }
             Change::Taints(taints) => {
                 api.patch(&node.name, &params, &Patch::Merge(json!({"metadata": metadata, "spec": {"taints": taints}})))

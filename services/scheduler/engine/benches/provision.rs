@@ -5,11 +5,13 @@
 
 mod support;
 
+use std::sync::Arc;
+
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use tenon_engine::testing::*;
-use tenon_model::{PodShape, Weighted, keys};
+use tenon_model::{Amount, DeviceChoice, PodShape, Weighted, keys};
 
 use self::support::{empty_cluster, filter, peak_megabytes, times};
 
@@ -18,10 +20,11 @@ const RUNS: usize = 9;
 type Workload = (&'static str, fn() -> Scenario);
 
 fn main() {
-    let workloads: [Workload; 7] = [
+    let workloads: [Workload; 8] = [
         ("mix-1k", || mix(1_000)),
         ("mix-10k", || mix(10_000)),
         ("mix-100k", || mix(100_000)),
+        ("claims-10k", claims),
         ("all-different-10k", all_different),
         ("preferences-4k", preferences),
         ("in-flight-2k", in_flight),
@@ -60,6 +63,30 @@ fn mix(pods: usize) -> Scenario {
             _ => PodShape { anti_affinity: vec![pod_term(keys::HOSTNAME, "alone")], ..sized("alone", &mut random) },
         };
         scenario.add_pod(pod(&format!("pod-{index}"), shape));
+    }
+    scenario
+}
+
+/// The mix for 8,000 pods, and 2,000 in 40 workloads that claim whole GPUs, partitions or shares, of 30 more types.
+fn claims() -> Scenario {
+    let (mut scenario, mut random) = (mix(8_000), StdRng::seed_from_u64(42));
+    let kinds = &mut Arc::make_mut(scenario.catalogs.get_mut(&node_class()).unwrap()).instance_types;
+    for (index, count) in [1, 2, 4, 8, 8].into_iter().cycle().take(30).enumerate() {
+        let mut kind = gpu_type(&format!("gpu-{index}"), count, count as f64 * random.random_range(1.0..1.5));
+        match index / 10 {
+            0 => kind.devices = vec![partitioned_gpus(count)],
+            1 => kind.devices[0].devices.iter_mut().for_each(|gpu| gpu.shareable = true),
+            _ => {}
+        }
+        kinds.push(kind);
+    }
+    for index in 0..40 {
+        let share = DeviceChoice { capacity: [("memory".into(), Amount::whole(10 * GI))].into(), ..gpus(1, None) };
+        let choices = [1, 1, 2, 4].map(|count| gpus(count, Some("GPU.model == 'whole'"))).into_iter();
+        let choice = choices.chain([gpus(1, Some("GPU.model == 'half'")), share]).nth(index % 6);
+        let app = format!("training-{index}");
+        let shape = scenario.with_claim(sized(&app, &mut random), claiming(choice), false);
+        scenario.add_pods(&app, 50, shape);
     }
     scenario
 }
@@ -114,11 +141,7 @@ fn large_cluster() -> Scenario {
     let workload = |index: usize| {
         let app = format!("app-{index}");
         let anti_affinity = index.is_multiple_of(3).then(|| pod_term(keys::HOSTNAME, &app)).into_iter().collect();
-        std::sync::Arc::new(PodShape {
-            anti_affinity,
-            spread: vec![spread(keys::ZONE, &app)],
-            ..shape(&app, 500, 1024)
-        })
+        Arc::new(PodShape { anti_affinity, spread: vec![spread(keys::ZONE, &app)], ..shape(&app, 500, 1024) })
     };
     let shapes: Vec<_> = (0..3_000).map(workload).collect();
     (0..5_000)

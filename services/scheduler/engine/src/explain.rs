@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
+use tenon_devices::DemandId;
 use tenon_model::{
     Brake, CPU, Cause, NODES, NodeTerm, Requirement, SchedulerRejection, Unschedulable, cause, quantity,
 };
@@ -154,6 +155,9 @@ impl<'i> Inquiry<'i> {
                 found
             ));
         }
+        if let Some(demand) = class.demand {
+            self.keep(|_, offer, _| market.holds(offer.stock, &[(demand, 1)], None), |it| it.lacks_devices(demand))?;
+        }
         self.keep(
             |site, offer, _| snapshot.kinds(class.fit)[site].has(offer.kind),
             |_| {
@@ -271,8 +275,37 @@ impl<'i> Inquiry<'i> {
         if values.len() > MOST_LISTED { format!("{listed} and {} more", values.len() - MOST_LISTED) } else { listed }
     }
 
+    fn lacks_devices(&self, demand: DemandId) -> Cause {
+        let (pool, mut nearest) = (self.name, None::<(usize, _, _)>);
+        let Some(devices) = &self.state.snapshot.market.devices else { return Cause::default() };
+        for (_, offer, _) in &self.offers {
+            let kind = &self.pool.catalog.instance_types[offer.kind];
+            match devices.refusal(offer.stock, demand) {
+                Ok((found, _)) if nearest.as_ref().is_some_and(|(most, ..)| found <= *most) => {}
+                Ok((found, words)) => nearest = Some((found, words, kind)),
+                Err(error) => {
+                    let kind = &kind.name;
+                    return cause!(DeviceSelectorInvalid, "on type {kind} of pool {pool}, {error}", error);
+                }
+            }
+        }
+        let Some((found, words, kind)) = nearest else { return Cause::default() };
+        let source = if devices.learnt(Some(pool), kind).is_empty() { "" } else { ", by what its last node published" };
+        match found {
+            0 => {
+                cause!(DevicesNotOffered, "no type in pool {pool} has the devices that it claims: at best one {words}")
+            }
+            _ => cause!(
+                DevicesNotOffered,
+                "no type in pool {pool} has the devices that it claims: {kind} {words}{source}",
+                kind = kind.name
+            ),
+        }
+    }
+
     fn too_large(&self) -> Cause {
         let (dimensions, need, name) = (&self.state.snapshot.dimensions, &self.class.requests, self.name);
+        let need = &need[..need.len() - dimensions.devices.len()];
         let number = |at: usize, amount: i64| match dimensions.resources.get(at) {
             Some(resource) => quantity::format(resource, amount.max(0)),
             None => amount.to_string(),
@@ -282,9 +315,9 @@ impl<'i> Inquiry<'i> {
             Some(resource) => format!("{} {resource}", number(at, need[at])),
             None => format!("{} volumes of {} attached", need[at], dimensions.drivers[at - dimensions.resources.len()]),
         };
-        for at in 0..need.len() {
+        for (at, needed) in need.iter().enumerate() {
             let largest = self.offers.iter().map(|(_, offer, _)| offer).max_by_key(|offer| offer.room[at]);
-            if let Some(largest) = largest.filter(|largest| largest.room[at] < need[at]) {
+            if let Some(largest) = largest.filter(|largest| largest.room[at] < *needed) {
                 let (allocatable, kind) = (self.pool.allocatable[largest.kind][at], largest.kind);
                 let listed =
                     dimensions.resources.get(at).map(|it| self.pool.catalog.instance_types[kind].allocatable.get(it));
@@ -294,7 +327,7 @@ impl<'i> Inquiry<'i> {
                 ]
                 .concat();
                 return match largest.room[at] {
-                    _ if need[at] == 0 => cause!(PodTooLarge, "the DaemonSets do not fit on any type in pool {name}"),
+                    _ if *needed == 0 => cause!(PodTooLarge, "the DaemonSets do not fit on any type in pool {name}"),
                     0 if after.is_empty() => {
                         cause!(
                             PodTooLarge,
@@ -395,6 +428,7 @@ impl<'i> Inquiry<'i> {
             Members::Live(_, selector) => selector.iter().flatten().collect(),
             Members::Matching(terms) => terms.iter().flat_map(|term| term.selector.iter().flatten()).collect(),
             Members::Clashing(port) => return format!("pods that use host port {}", port.port),
+            Members::Claiming(claim) => return format!("the other pods that use ResourceClaim {claim}"),
             Members::Mounting(claim) => return format!("the other pods that mount {claim}"),
         };
         if requirements.is_empty() { "any pods".to_owned() } else { format!("pods with {}", all_of(requirements)) }

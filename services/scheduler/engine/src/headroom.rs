@@ -1,4 +1,4 @@
-//! CapacityBuffers. Each slot enters a solve as a placeholder pod, and is taken out of the plan's pods again.
+//! CapacityBuffers and other room. Each slot enters a solve as a placeholder pod, and is taken out of the plan's pods again.
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,6 +8,8 @@ use tenon_model::{
     Cluster, DoNotDisrupt, Finding, Headroom, Key, Kind, Labels, Object, Operator, Owner, Plan, Pod, PodRef, PodShape,
     Requirement, Selector, cause, matches,
 };
+
+use crate::bookings;
 
 const LABEL: &str = "tenon.dev/placeholder";
 
@@ -29,11 +31,14 @@ pub(crate) fn with_placeholders(cluster: &Cluster, settled: bool) -> Cow<'_, Clu
         Some(claim) => cluster.nodes.get(claim.status.node_name.as_str()),
         None => cluster.nodes.get(host),
     };
-    let mut scene = Cow::Borrowed(cluster);
+    let (mut scene, used) = (Cow::Borrowed(cluster), bookings::used_slots(cluster));
     for room in cluster.headroom.values().filter(|room| !settled || room.spare_in().is_none()) {
-        let shape = Arc::new(stand_in(room));
+        let shape = Arc::new(stand_in(cluster, room));
         for (index, host) in room.hosts.iter().enumerate() {
             let (key, node_name) = (room.slot(index), running(host).filter(|_| settled).map(|node| node.name.clone()));
+            if used.contains(&key) {
+                continue;
+            }
             let (uid, unschedulable, shape) = (key.clone(), node_name.is_none(), shape.clone());
             scene
                 .to_mut()
@@ -44,21 +49,28 @@ pub(crate) fn with_placeholders(cluster: &Cluster, settled: bool) -> Cow<'_, Clu
 }
 
 /// kube-scheduler cannot see placeholders, so no real pod's selector may count them. They spread among themselves, and
-/// keep away from each other as well as from the real replicas.
-fn stand_in(room: &Headroom) -> PodShape {
-    let mut shape = PodShape::clone(&room.shape);
-    let labels = std::mem::replace(&mut shape.labels, Labels::from([(LABEL.into(), room.buffer.to_string())]));
-    let selects_itself = |selector: &Selector| selector.as_ref().is_some_and(|it| matches(it, &labels));
-    let own = Some(vec![Requirement::new(LABEL, Operator::In, [&*room.buffer])]);
-    shape.spread.iter_mut().filter(|it| selects_itself(&it.selector)).for_each(|it| it.selector.clone_from(&own));
+/// keep away from each other as well as from the real replicas. Those of a request also keep each other company.
+fn stand_in(cluster: &Cluster, room: &Arc<Headroom>) -> PodShape {
+    let request = Headroom::request_of(&room.buffer);
+    let fellows: Vec<_> = request.map_or_else(|| vec![room], |request| cluster.headroom_of(request).collect());
+    // Whether a selector is for such pods, in which case it is made to select their placeholders.
+    let redirect = |selector: &mut Selector| {
+        let selected =
+            fellows.iter().filter(|room| selector.as_ref().is_some_and(|it| matches(it, &room.shape.labels)));
+        let own = Requirement::new(LABEL, Operator::In, selected.map(|room| &*room.buffer));
+        (!own.values.is_empty()).then(|| *selector = Some(vec![own])).is_some()
+    };
+    let mut shape =
+        PodShape { labels: Labels::from([(LABEL.into(), room.buffer.to_string())]), ..PodShape::clone(&room.shape) };
+    shape.spread.iter_mut().for_each(|it| _ = redirect(&mut it.selector));
+    shape.affinity.iter_mut().filter(|_| request.is_some()).for_each(|it| _ = redirect(&mut it.selector));
     let mut apart = shape.anti_affinity.clone();
-    apart.retain(|term| selects_itself(&term.selector));
-    apart.iter_mut().for_each(|term| term.selector.clone_from(&own));
+    apart.retain_mut(|term| redirect(&mut term.selector));
     shape.anti_affinity.append(&mut apart);
     let name = room.buffer.split_once('/').unwrap_or_default().1.to_owned();
     let owner = Some(Owner { kind: "CapacityBuffer".into(), name });
     let (do_not_disrupt, safe_to_evict) = (DoNotDisrupt::No, Some(true));
-    PodShape { owner, gated: false, do_not_disrupt, safe_to_evict, released: None, ..shape }
+    PodShape { owner, gated: false, do_not_disrupt, safe_to_evict, released: None, provisioning_request: None, ..shape }
 }
 
 /// Moves the placeholders of a plan from its pods to its slots.
@@ -103,13 +115,13 @@ pub(crate) fn findings(cluster: &Cluster, plan: &Plan) -> Vec<Finding> {
         });
         Finding { kind: Kind::Buffer, key: room.buffer.clone(), generation: room.generation, fault }
     };
-    cluster.headroom.values().filter(|room| room.spare_in().is_none()).map(finding).collect()
+    cluster.headroom.values().filter(|room| room.is_for_buffer()).map(finding).collect()
 }
 
 /// Adds to the reason for keeping a node whose room it holds.
 pub(crate) fn credit(cluster: &Cluster, plan: &mut Plan) {
     let mut held = BTreeMap::<_, BTreeSet<_>>::new();
-    for room in cluster.headroom.values().filter(|room| room.spare_in().is_none()) {
+    for room in cluster.headroom.values().filter(|room| room.is_for_buffer()) {
         for host in &room.hosts {
             held.entry(host).or_default().insert(&*room.buffer);
         }

@@ -1,6 +1,6 @@
 //! Writes a new node as a NodeClaim that leaves the cloud as much choice as is safe.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 use tenon_model::{Choice, Labels, Launch, Operator, Requirement, Resources, keys};
@@ -8,7 +8,8 @@ use tenon_model::{Choice, Labels, Launch, Operator, Requirement, Resources, keys
 use crate::bits::Bits;
 use crate::snapshot::amounts::fits;
 use crate::snapshot::labels::canonical;
-use crate::snapshot::market::{Offer, PREMIUM, Pool, Purchase, Site};
+use crate::snapshot::market::{KindCache, Offer, PREMIUM, Pool, Purchase, Site};
+use crate::snapshot::reach::Reach;
 use crate::state::State;
 
 /// EC2 Fleet takes no more.
@@ -39,7 +40,11 @@ impl Default for Terms<'_> {
 /// The launches for the new nodes from index `first` on. Larger alternatives draw on `spare`: what is left of the
 /// quotas once every node has been paid for.
 pub(crate) fn launches(state: &State, first: usize, terms: Terms, spare: &mut [i64]) -> Vec<Launch> {
-    state.bought(first).map(|(node, purchase)| Draft::new(state, node, purchase, terms).launch(spare)).collect()
+    let crowded = state.crowded_spreads();
+    state
+        .bought(first)
+        .map(|(node, purchase)| Draft::new(state, node, purchase, terms, &crowded).launch(spare))
+        .collect()
 }
 
 struct Draft<'d> {
@@ -52,10 +57,18 @@ struct Draft<'d> {
     fits: SmallVec<[usize; 4]>,
     /// The topologies in which it must stay where it is.
     pinned: SmallVec<[usize; 4]>,
+    /// The nodes of spreads that it must not come to be among.
+    shunned: Vec<&'d Reach<'d>>,
 }
 
 impl<'d> Draft<'d> {
-    fn new(state: &'d State<'d>, node: usize, purchase: &'d Purchase, terms: Terms<'d>) -> Self {
+    fn new(
+        state: &'d State<'d>,
+        node: usize,
+        purchase: &'d Purchase,
+        terms: Terms<'d>,
+        crowded: &BTreeSet<usize>,
+    ) -> Self {
         let (snapshot, market) = (state.snapshot, &state.snapshot.market);
         let (mut fits, mut pinned) = (SmallVec::new(), state.frozen_topologies().collect::<SmallVec<_>>());
         pinned.extend_from_slice(terms.pinned);
@@ -63,13 +76,18 @@ impl<'d> Draft<'d> {
             fits.extend((!fits.contains(&class.fit)).then_some(class.fit));
             snapshot.topologies_of(class).for_each(|it| pinned.extend((!pinned.contains(&it)).then_some(it)));
         }
+        let site = &market.sites[purchase.site];
+        let reaches = crowded.iter().filter_map(|group| Some(&snapshot.reaches[snapshot.groups[*group].eligible?]));
+        let is_outside =
+            |it: &&Reach| !market.kinds_within(site, it, &mut KindCache::default()).has(market.offer(purchase).kind);
         Self {
+            shunned: reaches.filter(is_outside).collect(),
             state,
             node,
             purchase,
             terms,
             pool: market.pool_of(purchase.site),
-            site: &market.sites[purchase.site],
+            site,
             fits,
             pinned,
         }
@@ -92,12 +110,14 @@ impl<'d> Draft<'d> {
             self.state.nodes[self.node].assignments.iter().map(|assignment| assignment.pod).collect();
         pods.sort_unstable();
         let chosen = self.site.chosen.iter();
+        let drivers = Some(Vec::from_iter(self.drivers(own)).join(",")).filter(|drivers| !drivers.is_empty());
+        let drivers = drivers.map(|drivers| (keys::REQUESTED_DRIVERS.to_owned(), drivers));
         Launch {
             pool: self.pool.source.name.clone(),
             pool_generation: self.pool.source.generation,
             requirements: self.requirements(&kinds, narrowed, varied),
             labels: chosen.filter_map(|(key, value)| Some(((*key).to_owned(), value.clone()?))).collect(),
-            requests: self.requests(own),
+            requests: self.requests(own, &kinds),
             max_capacity,
             expected: Choice {
                 instance_type: types[expected.kind].name.clone(),
@@ -108,7 +128,7 @@ impl<'d> Draft<'d> {
             pods: pods.into_iter().map(|pod| snapshot.pods[pod].pod.reference()).collect(),
             slots: Vec::new(),
             min_values_relaxed: !varied || snapshot.market.too_few_places(self.pool, sites.iter().copied()).is_some(),
-            annotations: self.overlay_annotations(&kinds).into_iter().chain(self.choice()).collect(),
+            annotations: self.overlay_annotations(&kinds).into_iter().chain(self.choice()).chain(drivers).collect(),
         }
     }
 
@@ -171,8 +191,18 @@ impl<'d> Draft<'d> {
     }
 
     fn runs_on(&self, site: usize, offer: &Offer) -> bool {
-        fits(&self.state.nodes[self.node].load.used, &offer.room)
+        let (load, market) = (&self.state.nodes[self.node].load, &self.state.snapshot.market);
+        fits(&load.used, &offer.room)
             && self.fits.iter().all(|fit| self.state.snapshot.kinds(*fit)[site].has(offer.kind))
+            && (load.claims.is_empty()
+                || (market.holds(offer.stock, &load.claims, None)
+                    && self.drivers(offer) == self.drivers(market.offer(self.purchase))))
+    }
+
+    /// The DRA drivers that its pods need on an offer. The claim names them before the cloud has picked a type.
+    fn drivers(&self, offer: &Offer) -> BTreeSet<String> {
+        let (kind, claims) = (&self.pool.catalog.instance_types[offer.kind], &self.state.nodes[self.node].load.claims);
+        self.state.snapshot.market.devices.iter().flat_map(|it| it.drivers(offer.stock, kind, claims)).collect()
     }
 
     fn is_cheap_enough(&self, offer: &Offer) -> bool {
@@ -182,6 +212,10 @@ impl<'d> Draft<'d> {
     fn opens_no_domain(&self, site: usize, offer: &Offer) -> bool {
         let counts = |topology: usize| self.state.snapshot.topologies[topology].kinds[site].has(offer.kind);
         self.state.frozen_topologies().all(|topology| !counts(topology) || self.state.is_populated(topology, site))
+            && !self.shunned.iter().any(|reach| {
+                let market = &self.state.snapshot.market;
+                market.kinds_within(&market.sites[site], reach, &mut KindCache::default()).has(offer.kind)
+            })
     }
 
     /// The least that its pods would cost on demand, whether or not the pool allows that.
@@ -342,12 +376,15 @@ impl<'d> Draft<'d> {
         all
     }
 
-    fn requests(&self, offer: &Offer) -> Resources {
+    fn requests(&self, offer: &Offer, kinds: &[usize]) -> Resources {
         let used = &self.state.nodes[self.node].load.used;
         let names = self.state.snapshot.dimensions.resources.iter().enumerate();
         let amounts =
             names.map(|(at, name)| (*name, used[at] + self.pool.allocatable[offer.kind][at] - offer.room[at]));
-        amounts.filter(|(_, amount)| *amount > 0).collect()
+        // A provider refuses a type that lacks a resource, and one that devices stand for is not the type's.
+        let is_listed =
+            |name| kinds.iter().all(|kind| self.pool.catalog.instance_types[*kind].allocatable.get(name) > 0);
+        amounts.filter(|(name, amount)| *amount > 0 && is_listed(name)).collect()
     }
 }
 

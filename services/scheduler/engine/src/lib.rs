@@ -9,11 +9,13 @@
 //! `snapshot` compiles the input once and never changes. `state` says who sits where, and can undo any change.
 //! `assign` finds places for a set of pods on a state, and `pack` chooses the nodes to buy for those that need one.
 //! `provision` does that once, for the pods that wait; `disruption` does it in trials, for those of nodes that may go.
-//! `headroom` and `replicas` put CapacityBuffers and static pools to them as placeholder pods.
+//! `headroom`, `requests` and `replicas` put CapacityBuffers, ProvisioningRequests and static pools to them as
+//! placeholder pods.
 
 mod assign;
 mod bill;
 mod bits;
+mod bookings;
 mod brief;
 mod disruption;
 mod explain;
@@ -27,6 +29,7 @@ mod provision;
 mod random;
 mod regroup;
 mod replicas;
+mod requests;
 mod scatter;
 mod snapshot;
 mod spare;

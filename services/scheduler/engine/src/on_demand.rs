@@ -91,8 +91,12 @@ fn on_demand(state: &State, node: usize) -> Option<Purchase> {
     let classes = || own.assignments.iter().map(|it| &snapshot.classes[it.class]);
     let pinned: Vec<_> =
         state.frozen_topologies().chain(classes().flat_map(|class| snapshot.topologies_of(class))).collect();
-    let order =
-        Order { need: &own.load.used, quotas: &quotas, waives_min_values: classes().any(|it| it.waives_min_values) };
+    let order = Order {
+        need: &own.load.used,
+        claims: &own.load.claims,
+        quotas: &quotas,
+        waives_min_values: classes().any(|it| it.waives_min_values),
+    };
     let sites = market.pool_of(current.site).sites_beside(current.site);
     let sites = sites.filter(|at| !market.sites[*at].is_spot() && snapshot.same_domains(&pinned, *at, current.site));
     let cheapest =

@@ -1,7 +1,7 @@
 //! Capacity for pods that have none.
 
 use rustc_hash::FxHashMap;
-use tenon_model::{Headroom, Pdb, PdbIndex, Placement, Plan, Pod};
+use tenon_model::{Finding, Headroom, Pdb, PdbIndex, Placement, Plan, Pod};
 
 use crate::launch::Terms;
 use crate::regroup::regroup;
@@ -9,20 +9,22 @@ use crate::scatter::scatter;
 use crate::snapshot::amounts::fits;
 use crate::snapshot::{Host, Machine, Snapshot};
 use crate::state::{Node, State};
-use crate::{Input, assign, brief, explain, headroom, launch, on_demand, replicas, spare};
+use crate::{Input, assign, brief, explain, headroom, launch, on_demand, replicas, requests, spare};
 
-/// Plans a node for every pending pod and for the pods of nodes that are leaving, then room for buffers, and what static
+/// Plans a node for every pending pod and for the pods of nodes that are leaving, then room for buffers and requests, and what static
 /// pools need.
 pub fn provision(input: Input) -> Plan {
     let cluster = &*headroom::with_placeholders(input.cluster, false);
-    let is_quiet = !cluster.claims.values().any(|claim| claim.is_leaving())
+    let is_quiet = cluster.headroom.keys().all(|room| Headroom::request_of(room).is_none())
+        && !cluster.claims.values().any(|claim| claim.is_leaving())
         && cluster.nodes.values().all(|node| node.deleted.is_none())
-        && !cluster.pods.values().any(|pod| pod.is_pending());
+        && !cluster.pods.values().any(|pod| pod.needs_room());
     let scene = Input { cluster, ..input };
     let mut plan = if is_quiet { Plan::default() } else { regroup(scene, |it| scatter(it, solve(it), solve)) };
     if !cluster.headroom.is_empty() {
-        plan.findings = headroom::findings(cluster, &plan);
+        plan.findings.extend(headroom::findings(cluster, &plan));
         headroom::separate(&mut plan);
+        requests::mark_launches(cluster, &mut plan.launches);
     }
     replicas::reconcile(input, &mut plan);
     plan
@@ -32,11 +34,12 @@ pub(crate) fn solve(input: Input) -> Plan {
     let pdbs = PdbIndex::new(input.cluster);
     let snapshot = Snapshot::new(input, |pod, machine| needs_node(input, &pdbs, pod, machine));
     let mut state = State::new(&snapshot);
-    let left = assign_waiting(&mut state, assign::full_effort);
+    let (left, findings) = assign_waiting(&mut state, assign::full_effort);
     Plan {
         launches: launch::launches(&state, snapshot.hosts.len(), Terms::default(), &mut state.quotas.clone()),
         placements: placements(&state),
         unschedulable: explain::explain(&state, left),
+        findings,
         ..Plan::default()
     }
 }
@@ -44,18 +47,26 @@ pub(crate) fn solve(input: Input) -> Plan {
 pub(crate) fn needs_node(input: Input, pdbs: &PdbIndex, pod: &Pod, machine: Option<&Machine>) -> bool {
     match machine {
         Some(machine) => machine.is_leaving() && pod.is_reschedulable() && !is_held(input, pdbs, pod, machine),
-        None => pod.is_pending(),
+        None => pod.needs_room(),
     }
 }
 
-/// Places the pods that are pending or on a leaving node, with the `effort` for their number. Returns those left.
-pub(crate) fn assign_waiting(state: &mut State, effort: fn(usize) -> u64) -> Vec<usize> {
+/// Places the pods that are pending or on a leaving node, with the `effort` for their number. Returns those left,
+/// and how each ProvisioningRequest stands.
+pub(crate) fn assign_waiting(state: &mut State, effort: fn(usize) -> u64) -> (Vec<usize>, Vec<Finding>) {
     let snapshot = state.snapshot;
     for host in (0..snapshot.hosts.len()).filter(|host| snapshot.hosts[*host].machine.is_leaving()) {
         state.vacate(host);
     }
+    let mut waiting = keep_promises(state);
+    // Booked room is not there for other pods to take.
+    let is_booked = |pod: &mut usize| {
+        !snapshot.input.cluster.requests.is_empty() && Headroom::request_of(&snapshot.pods[*pod].pod.key).is_some()
+    };
+    let booked: Vec<_> = waiting.extract_if(.., is_booked).collect();
+    let booked = if booked.is_empty() { booked } else { keep_slots(state, booked) };
     let (mut left, waiting): (Vec<_>, Vec<_>) =
-        keep_promises(state).into_iter().partition(|pod| snapshot.pods[*pod].obstacle.is_some());
+        waiting.into_iter().partition(|pod| snapshot.pods[*pod].obstacle.is_some());
     let (mut slots, mut waiting): (Vec<_>, Vec<_>) =
         waiting.into_iter().partition(|pod| is_placeholder(snapshot, *pod));
     let spare: Vec<_> = slots.extract_if(.., |slot| Headroom::is_spare(&snapshot.pods[*slot].pod.key)).collect();
@@ -71,8 +82,9 @@ pub(crate) fn assign_waiting(state: &mut State, effort: fn(usize) -> u64) -> Vec
         left.extend(assign::assign(state, &slots, effort(slots.len())));
     }
     spare::top_up(state, first..for_pods, spare, effort);
+    let findings = requests::assign(state, booked, effort);
     on_demand::meet_floors(state, first);
-    left
+    (left, findings)
 }
 
 fn is_placeholder(snapshot: &Snapshot, pod: usize) -> bool {
@@ -134,7 +146,11 @@ fn keep_promises(state: &mut State) -> Vec<usize> {
         let id = snapshot.bare(movable.class);
         let class = &snapshot.classes[id];
         // Preemption may still be making room, so the node's other pods are no reason to give up on it.
-        if state.nodes[host].open && snapshot.suits(class, host) && fits(&class.requests, state.room(host)) {
+        let may_fit =
+            snapshot.suits(class, host) && fits(&class.requests, state.room(host)) && state.has_devices(host, class);
+        // Of a pod that was never refused, it is kube-scheduler that says where it is binding it.
+        let is_binding = !movable.pod.unschedulable;
+        if state.nodes[host].open && (may_fit || is_binding) {
             state.assign(host, pod, id);
             waiting[pod] = false;
         }

@@ -52,6 +52,8 @@ pub(crate) fn launch(input: Input, pool: &NodePool, count: usize, wish: PodShape
     scene.unavailable_offerings.clone_from(&cluster.unavailable_offerings);
     scene.backoffs.clone_from(&cluster.backoffs);
     scene.observed_room.clone_from(&cluster.observed_room);
+    scene.device_classes.clone_from(&cluster.device_classes);
+    scene.claim_templates.clone_from(&cluster.claim_templates);
 
     let apart = PodTerm {
         topology_key: keys::HOSTNAME.into(),

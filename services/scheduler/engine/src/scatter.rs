@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_model::{Plan, PodShape, Spread, keys};
+use tenon_model::{Code, Plan, PodShape, Spread, keys};
 
 use crate::Input;
 
@@ -46,7 +46,11 @@ pub(crate) fn scatter(input: Input, plan: Plan, solve: impl Fn(Input) -> Plan) -
     let weights = |plan: &Plan| {
         plan.launches.iter().map(|launch| input.cluster.pools.get(&launch.pool).map_or(0, |pool| pool.weight)).min()
     };
-    let as_good = easier.unschedulable == plan.unschedulable && weights(&easier) >= weights(&plan);
+    let met = |plan: &Plan| {
+        plan.findings.iter().filter(|it| it.fault.as_ref().is_none_or(|it| it.code != Code::CapacityIsNotFound)).count()
+    };
+    let as_good =
+        easier.unschedulable == plan.unschedulable && met(&easier) >= met(&plan) && weights(&easier) >= weights(&plan);
     if as_good { easier } else { plan }
 }
 

@@ -42,7 +42,7 @@ pub fn pods_moved(state: &State, change: &Change) -> Option<usize> {
         }
         _ => {
             use Kind::*;
-            [Node, NodeClaim, Deployment, ReplicaSet, StatefulSet, Pdb, Turnover, Headroom, ObservedRoom]
+            [Node, NodeClaim, Deployment, ReplicaSet, StatefulSet, Pdb, Turnover, Headroom, ObservedRoom, ResourceClaim]
                 .contains(&change.kind)
         }
     };

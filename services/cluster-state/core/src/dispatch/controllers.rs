@@ -20,6 +20,7 @@ use crate::nodeclaim::orphans::Orphans;
 use crate::nodeclaim::{lifecycle, register, terminate};
 use crate::nodepool::{buffer, class, overlay, pool};
 use crate::rejections::Rejections;
+use crate::requests::Requests;
 use crate::scale_in::ScaleIn;
 use crate::state::State;
 use crate::steering::Steering;
@@ -44,6 +45,7 @@ pub struct Controllers {
     moves: Moves,
     evacuation: Evacuation,
     drift: Drift,
+    requests: Requests,
     health: Health,
     purchases: Purchases,
     evictions: Evictions,
@@ -96,6 +98,7 @@ impl Controllers {
             Task::NodeClass(key) => class::step(cx, key, &mut self.drift),
             Task::NodeOverlay(name) => overlay::step(cx, name, &mut self.findings),
             Task::Buffer(key) => buffer::step(cx, key, &mut self.findings),
+            Task::ProvisioningRequest(key) => self.requests.step(cx, key, &mut self.findings, &self.health),
             Task::Handover => handover::step(cx),
         }
     }

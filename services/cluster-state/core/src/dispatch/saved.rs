@@ -40,10 +40,10 @@ struct Saved {
 fn bounded<T: Serialize, C: FromIterator<T>>(items: impl Iterator<Item = T>) -> C {
     let mut bytes = 0;
     let fits = |item: &T| {
-        bytes += serde_json::to_vec(item).map_or(0, |text| text.len());
-        bytes <= BYTES_EACH
+        let total = bytes + serde_json::to_vec(item).map_or(0, |text| text.len());
+        (total <= BYTES_EACH).then(|| bytes = total).is_some()
     };
-    items.take_while(fits).collect()
+    items.filter(fits).collect()
 }
 
 #[derive(Default)]

@@ -26,6 +26,7 @@ impl Triggers<'_> {
         cluster.node_classes.keys().for_each(|key| self.wake(Task::NodeClass(key.clone())));
         cluster.pools.keys().chain(cluster.backoffs.keys()).for_each(|name| self.wake(Task::NodePool(name.clone())));
         cluster.buffers.keys().for_each(|key| self.wake(Task::Buffer(key.clone())));
+        cluster.requests.keys().for_each(|key| self.wake(Task::ProvisioningRequest(key.clone())));
         cluster.claims.values().for_each(|claim| self.wake_claim(claim));
         cluster.nodes.values().for_each(|node| self.wake_node(node));
         cluster.pods.values().for_each(|pod| self.wake_pod(pod));
@@ -73,6 +74,14 @@ impl Triggers<'_> {
                 self.review();
             }
             (_, Some(Object::Buffer(_))) | (Some(Object::Buffer(_)), None) => self.wake(Task::Buffer(key)),
+            (_, Some(Object::ProvisioningRequest(_))) | (Some(Object::ProvisioningRequest(_)), None) => {
+                self.wake(Task::ProvisioningRequest(key))
+            }
+            (_, Some(Object::ResourceSlice(slice))) => {
+                let booting =
+                    slice.node.as_ref().and_then(|node| state.claim_on(node)).filter(|it| !it.is_initialized());
+                booting.into_iter().for_each(|claim| self.wake_claim(&claim));
+            }
             (_, Some(Object::NodeClass(class))) | (Some(Object::NodeClass(class)), None) => {
                 self.wake(Task::NodeClass(key));
                 let users = state.cluster.pools.values().filter(|pool| pool.spec.node_class == class.reference);
@@ -111,6 +120,9 @@ impl Triggers<'_> {
         if (has_got_on && state.moves().next().is_some()) || (refused && new.shape.needs_company_on_node()) {
             self.wake(Task::Evacuation);
         }
+        if let Some(request) = new.shape.provisioning_request.clone().filter(|_| has_got_on) {
+            self.wake(Task::ProvisioningRequest(request));
+        }
         if new.shape.released.is_some() || old.is_none_or(|old| old.shape.do_not_disrupt != new.shape.do_not_disrupt) {
             self.wake_pod(new);
         }
@@ -139,6 +151,7 @@ impl Triggers<'_> {
         // It may be a replacement.
         if new.is_initialized() && !old.is_some_and(NodeClaim::is_initialized) {
             self.wake_moves();
+            new.provisioning_request().into_iter().for_each(|_| self.work.provision_soon(self.state.now));
         }
     }
 
@@ -171,6 +184,7 @@ impl Triggers<'_> {
 
     fn wake_claim(&mut self, claim: &NodeClaim) {
         self.wake(Task::NodeClaim(claim.name.clone()));
+        claim.provisioning_request().into_iter().for_each(|key| self.wake(Task::ProvisioningRequest(key.into())));
         if let Some(record) = MoveRecord::on(claim) {
             self.wake(Task::Move(record.id));
         }

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tenon_model::{Buffer, Key, Kind, NodeClaim, NodeClass, Object, Pod, PodShape, Requirement};
+use tenon_model::{Key, Kind, NodeClaim, NodeClass, Object, Owner, Pod, PodShape, Requirement};
 
 use super::error::Error;
 use super::patch::Patch;
@@ -69,8 +69,11 @@ pub enum Call {
     TryAdmission(Arc<Pod>),
     /// Gives kube-scheduler's words, if the pod is still unbound and refused.
     ReadSchedulerMessage(Arc<Pod>),
-    /// Gives the buffer's [`BufferSource`], if that exists.
-    ReadSource(Arc<Buffer>),
+    /// Gives the [`PodSource`], if it exists.
+    ReadSource {
+        namespace: String,
+        source: Owner,
+    },
     /// Gives the text of the last [`Call::SaveMemory`], if any.
     LoadMemory,
     SaveMemory(String),
@@ -135,9 +138,9 @@ pub enum CloudCall {
     },
 }
 
-/// The PodTemplate or workload that a CapacityBuffer names.
+/// The PodTemplate or workload that a CapacityBuffer or a ProvisioningRequest names.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct BufferSource {
+pub struct PodSource {
     /// Or why it cannot be read.
     pub shape: Result<Arc<PodShape>, String>,
     pub replicas: u32,
@@ -174,7 +177,7 @@ answers! {
     Done(()),
     IsGone(bool),
     Text(Option<String>),
-    Source(Option<BufferSource>),
+    Source(Option<PodSource>),
     Class(ResolvedClass),
     Drift(DriftReport),
     Types(BTreeSet<String>),
@@ -199,7 +202,9 @@ impl Call {
             Self::List(listing) => ("list", format!("{listing:?}").into()),
             Self::TryAdmission(pod) => ("try the admission of", of(Kind::Pod, &pod.key)),
             Self::ReadSchedulerMessage(pod) => ("read the conditions of", of(Kind::Pod, &pod.key)),
-            Self::ReadSource(buffer) => ("read the source of", of(Kind::Buffer, &buffer.key)),
+            Self::ReadSource { namespace, source } => {
+                ("read", format!("{} {namespace}/{}", source.kind, source.name).into())
+            }
             Self::LoadMemory => ("load", "memory".into()),
             Self::SaveMemory(_) => ("save", "memory".into()),
             Self::RenewLease => ("renew", "Lease".into()),

@@ -18,7 +18,7 @@ pub enum Patch {
     Node(NodePatch),
     ClaimStatus(Box<ClaimStatus>),
     PoolStatus(PoolStatus),
-    /// Of a node class, a NodeOverlay or a CapacityBuffer. `fields` is a merge patch of the rest.
+    /// Of a node class, a NodeOverlay, a CapacityBuffer or a ProvisioningRequest. `fields` is a merge patch of the rest.
     Status {
         conditions: Conditions,
         fields: Map<String, Value>,

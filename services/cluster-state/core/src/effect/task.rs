@@ -47,6 +47,7 @@ pub enum Task {
     NodeClass(Key),
     NodeOverlay(Key),
     Buffer(Key),
+    ProvisioningRequest(Key),
 
     /// Undoes what should not outlast this leader.
     Handover,

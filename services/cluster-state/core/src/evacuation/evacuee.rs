@@ -59,8 +59,7 @@ impl<'a> Evacuee<'a> {
         }
         self.dead_end(replicas.as_ref(), scene.now).map_or(Ok(()), |why| Err(Hindrance::Hopeless(why)))?;
 
-        let may_be_tied = !pod.volume_claims.is_empty() || pod.shape.needs_company_on_node();
-        let neighbours = state.pods_on(&self.claim.status.node_name).take_while(|_| may_be_tied);
+        let neighbours = state.pods_on(&self.claim.status.node_name).take_while(|_| pod.may_be_tied());
         let tied = state.cluster.tied_with(pod, &neighbours.filter(|it| scene.stays(it)).collect::<Vec<_>>());
         if tied.len() > 1 {
             self.together(scene, &tied.into_iter().cloned().collect::<Vec<_>>(), anywhere)

@@ -1,5 +1,6 @@
 //! Whether kube-scheduler would bind the successors of some pods to a node, as the cluster is now.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use tenon_model::conditions::INITIALIZED;
 use tenon_model::{Key, Node, Pod, PodShape, PodTerm, Resources, Spread, Workload, duration, keys};
 
+use super::devices::Devices;
 use super::scene::Scene;
 
 /// For this long after a pod is made or a node opens, kube-scheduler may not have tried the one on the other.
@@ -21,6 +23,7 @@ pub struct Landing<'s> {
     /// The old pods, if they run on beside their successors.
     released: Vec<(Key, PodShape)>,
     need: Resources,
+    devices: Option<Devices<'s>>,
     /// Topology keys, each with a value that anti-affinity rules out.
     repelled: BTreeSet<(&'s str, &'s str)>,
     /// Topology keys, each with the values that meet an affinity. `None` if any will do.
@@ -38,7 +41,16 @@ impl<'s> Landing<'s> {
             Some((pod.node_name.clone()?, shape))
         });
         let (need, repelled, sought, spreads) = Default::default();
-        let mut landing = Self { scene, pods, released: released.collect(), need, repelled, sought, spreads };
+        let mut landing = Self {
+            scene,
+            pods,
+            released: released.collect(),
+            need,
+            devices: Devices::new(scene, pods),
+            repelled,
+            sought,
+            spreads,
+        };
         pods.iter().for_each(|pod| landing.add(&pod.shape));
         landing
     }
@@ -111,7 +123,11 @@ impl<'s> Landing<'s> {
         let planned =
             scene.planned.iter().filter(|(at, pod)| *at == node.name && !scene.is_taken(pod) && !self.includes(pod));
         planned.for_each(|(_, pod)| free.subtract(&pod.shape.requests));
-        self.need.fits_in(&free)
+        self.need_on(node).fits_in(&free)
+    }
+
+    fn need_on(&self, node: &Node) -> Cow<'_, Resources> {
+        self.devices.as_ref().map_or(Cow::Borrowed(&self.need), |it| Cow::Owned(it.rest_of(&self.need, node)))
     }
 
     /// What keeps them off a node, to follow its name in a sentence.
@@ -144,8 +160,12 @@ impl<'s> Landing<'s> {
         let Scene { state, expected, now, .. } = self.scene;
         let mut free = state.free_room(node);
         expected.iter().filter(|(at, _)| *at == node.name).for_each(|(_, shape)| free.subtract(&shape.requests));
-        if !self.need.fits_in(&free) {
+        let need = self.need_on(node);
+        if !need.fits_in(&free) {
             return Some("has no room for it");
+        }
+        if self.devices.as_ref().is_some_and(|devices| !devices.fit(node)) {
+            return Some("lacks free devices for its claims");
         }
         for rival in state.unbound_pods().take(MOST_RIVALS).filter(|pod| !pod.shape.gated && !self.includes(pod)) {
             let (shape, workload) = (&rival.shape, Workload::of(&rival.shape));
@@ -162,7 +182,7 @@ impl<'s> Landing<'s> {
                 free.subtract(&shape.requests);
             }
         }
-        (!self.need.fits_in(&free)).then_some("has room that other pods are waiting for")
+        (!need.fits_in(&free)).then_some("has room that other pods are waiting for")
     }
 
     fn clash(&self, node: &Node) -> Option<&'static str> {

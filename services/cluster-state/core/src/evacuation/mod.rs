@@ -11,6 +11,7 @@
 
 pub mod depart;
 mod departure;
+mod devices;
 mod evacuee;
 mod landing;
 mod memory;

@@ -1,4 +1,4 @@
-//! What schedulers last found of static pools, overlays and buffers, for their statuses.
+//! What schedulers last found of static pools, overlays, buffers and requests, for their statuses.
 
 use std::collections::BTreeMap;
 
@@ -17,6 +17,7 @@ impl Findings {
                 Kind::NodePool => Task::NodePool,
                 Kind::NodeOverlay => Task::NodeOverlay,
                 Kind::Buffer => Task::Buffer,
+                Kind::ProvisioningRequest => Task::ProvisioningRequest,
                 _ => continue,
             };
             if self.0.insert((finding.kind, finding.key.clone()), finding.clone()).as_ref() != Some(finding) {

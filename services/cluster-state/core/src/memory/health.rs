@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tenon_model::{Backoff, Cause, Key, Kind, NodePool, Object, cause, duration, keys};
+use tenon_model::{Backoff, Cause, Key, Kind, NodeClaim, NodePool, Object, cause, duration, keys};
 
 use super::offerings;
 use super::unwritten::Unwritten;
@@ -119,6 +119,12 @@ impl Health {
             health.probe = Some(claim.clone());
         }
         Ok(())
+    }
+
+    /// Whether a claim's pool backs off until it sees what becomes of that claim.
+    pub fn is_being_tried(&self, claim: &NodeClaim) -> bool {
+        let health = claim.pool().and_then(|pool| self.0.get(pool)).filter(|_| claim.deleted.is_none());
+        health.is_some_and(|it| it.strikes > 0 && it.probe.as_ref() == Some(&claim.name))
     }
 
     pub fn note(&mut self, cx: &mut Step, pool: &Key, claim: &Key, outcome: Outcome) {

@@ -63,7 +63,8 @@ pub struct BrakeCase {
 
 fn workloads(state: &State, launch: &Launch) -> BTreeSet<Key> {
     let pods = launch.pods.iter().filter_map(|pod| state.cluster.pods.get(&pod.key)).map(|pod| pod.workload().into());
-    let slots = launch.slots.iter().filter(|slot| !Headroom::is_spare(slot));
+    // A ProvisioningRequest gives machines back on purpose, and has pauses of its own.
+    let slots = launch.slots.iter().filter(|slot| !Headroom::is_spare(slot) && Headroom::request_of(slot).is_none());
     pods.chain(slots.filter_map(|slot| Some(buffer_workload(Headroom::parse_slot(slot)?.0)))).collect()
 }
 

@@ -75,7 +75,10 @@ pub(super) fn phase(state: &State, record: &MoveRecord, members: &[Arc<NodeClaim
 pub fn check_node(state: &State, claim: &NodeClaim, reason: Reason) -> Result<(), Cause> {
     let node =
         state.node_of(claim).ok_or_else(|| cause!(NodeGone, "nodeclaim/{claim} has no Node", claim = claim.name))?;
-    let newcomer = || state.evacuees(claim).next().filter(|_| reason == Reason::Empty).map(|pod| has_come(pod));
+    let newcomer = || {
+        let come = || state.evacuees(claim).next().or_else(|| state.nominated_to(&node.name));
+        (reason == Reason::Empty).then(come).flatten().map(|pod| has_come(pod))
+    };
     let held = || state.pods_on(&node.name).filter(|_| !claim.is_forced(reason)).find_map(|pod| pod.hold(state.now));
     node.hold().or_else(newcomer).or_else(held).map_or(Ok(()), Err)
 }

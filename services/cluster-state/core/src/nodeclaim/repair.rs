@@ -10,6 +10,7 @@ use crate::actions::{delete_claim, end_grace};
 use crate::conditions::Edit;
 use crate::effect::{Call, Report};
 use crate::provider::Provider;
+use crate::steering::readiness::has_resource;
 use crate::step::{Next, Result, Step};
 
 /// Other nodes' recovery wakes nobody here.
@@ -62,7 +63,8 @@ pub fn next_look(cx: &Step, repair: &Repair) -> Next {
 pub fn check_consistency(cx: &mut Step, claim: &Arc<NodeClaim>, node: &Node, edit: &mut Edit) {
     let shortfalls = claim.requests.iter().filter(|(_, amount)| *amount > 0).filter_map(|(name, _)| {
         let (found, promised) = (node.capacity.get(name), claim.status.capacity.get(name));
-        let is_short = i128::from(found) * 100 < i128::from(promised) * CONSISTENT_PERCENT;
+        let is_short = i128::from(found) * 100 < i128::from(promised) * CONSISTENT_PERCENT
+            && (found > 0 || !has_resource(cx.state, node, name));
         let amounts = is_short.then(|| [found, promised].map(|amount| quantity::format(name, amount)));
         amounts.map(|[found, promised]| format!("{found} {name} where {promised} was expected"))
     });

@@ -7,7 +7,7 @@ use tenon_model::conditions::{PROVISIONING, READY_FOR_PROVISIONING};
 use tenon_model::{Buffer, Cause, Headroom, Key, Kind, Object, Owner, PodShape, Status, cause};
 
 use crate::conditions::Edit;
-use crate::effect::{BufferSource, Call, Guard, Patch};
+use crate::effect::{Call, Guard, Patch, PodSource};
 use crate::memory::findings::Findings;
 use crate::step::{Next, Result, Signal, Step, caught};
 
@@ -24,8 +24,11 @@ pub fn step(cx: &mut Step, key: &Key, findings: &mut Findings) -> Result<Next> {
     if cx.is_first("edition", &buffer.generation.to_string().into()) && !cx.is_first("read", key) {
         return Ok(Next::NOW);
     }
-    let source: Result<Option<BufferSource>, _> =
-        if buffer.invalid.is_some() { Ok(None) } else { caught(cx.ask(Call::ReadSource(buffer.clone())))? };
+    let source: Result<Option<PodSource>, _> = if buffer.invalid.is_some() {
+        Ok(None)
+    } else {
+        caught(cx.ask(Call::ReadSource { namespace: buffer.namespace().into(), source: buffer.source.clone() }))?
+    };
     let sized = match &source {
         Ok(source) => size(buffer, source.as_ref()),
         Err(error) => Err(cause!(ResolutionFailed, "{error}")),
@@ -82,8 +85,8 @@ fn publish(cx: &mut Step, findings: &mut Findings, mut headroom: Headroom) {
 }
 
 /// The room that a buffer keeps, or what its user must mend.
-pub fn size(buffer: &Buffer, source: Option<&BufferSource>) -> Result<Headroom, Cause> {
-    let (Owner { kind, name }, (namespace, _)) = (&buffer.source, buffer.key.split_once('/').unwrap_or_default());
+pub fn size(buffer: &Buffer, source: Option<&PodSource>) -> Result<Headroom, Cause> {
+    let (Owner { kind, name }, namespace) = (&buffer.source, buffer.namespace());
     let missing = format!("There is no {kind} {name} in the namespace {namespace}");
     let sized = match (&buffer.invalid, source.map(|it| (&it.shape, it.replicas))) {
         (Some(why), _) => Err(why.clone()),

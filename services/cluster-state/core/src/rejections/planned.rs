@@ -117,9 +117,13 @@ fn is_open(state: &State, node: &Node, claim: Option<&NodeClaim>, pod: &Pod) -> 
         && !node.cordoned
         && node.deleted.is_none()
         && claim.is_none_or(|claim| claim.is_initialized() && !claim.is_leaving());
-    // kube-scheduler has chosen, and waits for a volume to be made or for those that it has preempted to go.
+    // kube-scheduler has chosen, and waits for a volume to be made, for a device, or for those that it has preempted to go.
     let mut volumes = pod.volume_claims.iter().filter_map(|key| state.cluster.volume_claims.get(key));
     let under_way = volumes.any(|it| it.volume.is_none() && it.selected_node.is_some())
+        || pod
+            .claim_keys()
+            .filter_map(|key| state.cluster.resource_claims.get(&key))
+            .any(|it| it.reserved_for.contains(&pod.reference()))
         || pod.nominated_node_name.iter().any(|node| state.pods_on(node).any(|other| other.deleted.is_some()));
     // The plan may be older than the last verdict.
     let judged = state.cluster.rejection_of(pod).is_some_and(|rejection| {

@@ -46,6 +46,11 @@ impl State {
         self.pods(Some(&self.pods.unbound))
     }
 
+    /// A pod that is on its way to a node: steered there, preempting there, or being bound.
+    pub fn nominated_to(&self, node: &str) -> Option<&Arc<Pod>> {
+        self.unbound_pods().find(|pod| pod.nominated_node_name.as_deref() == Some(node) && !pod.shape.belongs_to_node())
+    }
+
     /// The pods whose anti-affinity reaches beyond their node.
     pub fn wide_repellers(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.pods(Some(&self.pods.wide_repellers))

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
+use tenon_devices::Published;
 use tenon_model::conditions::CONSOLIDATABLE;
 use tenon_model::{
     Cluster, Headroom, Key, Kind, NamedAttachLimits, Node, NodeClaim, NodeClassRef, NodePool, Object, Placement, Pod,
-    Unreadable, duration, keys,
+    Spread, Unreadable, duration, keys, matches,
 };
 
 use super::nominations::Nominations;
@@ -64,6 +65,8 @@ pub struct State {
     pub static_capacity: bool,
     /// `--surge=false`. It is marked on each Deployment, so that plans know.
     pub no_surge: bool,
+    /// kube-scheduler's. Each pod without constraints of its own is given these, so that plans know.
+    pub default_spread: Vec<Spread>,
     /// Grows with every change.
     pub sequence: u64,
     /// Grows with every observation.
@@ -252,6 +255,9 @@ impl State {
         {
             Arc::make_mut(deployment).no_surge = Some("Tenon runs with --surge=false".into());
         }
+        if let Object::Pod(pod) = &mut object {
+            self.cluster.apply_default_spread(pod, &self.default_spread);
+        }
         if old.as_ref() != Some(&object) {
             self.cluster.insert(object);
             let new = self.cluster.get(kind, &key);
@@ -350,14 +356,22 @@ impl State {
                 self.remember_room(new);
             }
             (_, Some(Object::CsiNode(_) | Object::Node(_))) => self.learn_attach_limits(&change.key),
-            _ => {}
+            _ if self.default_spread.is_empty() => {}
+            (old, new) => {
+                let [old, new] = [old, new].map(|object| object.as_ref().and_then(Object::spread_selector));
+                let pods =
+                    self.cluster.pods_in(change.key.split_once('/').unwrap_or_default().0).take_while(|_| old != new);
+                let selected = pods.filter(|pod| old.iter().chain(&new).any(|it| matches(it, &pod.shape.labels)));
+                selected.cloned().collect::<Vec<_>>().into_iter().for_each(|pod| self.insert(Object::Pod(pod)));
+            }
         }
     }
 
     /// A node that was too small goes at once, and what it showed must not go with it.
     fn remember_room(&mut self, claim: &NodeClaim) {
         let (Some(node), now) = (self.node_of(claim), self.now) else { return };
-        let room = self.cluster.observe_room(claim, &node, self.pods_on(&node.name).map(|pod| &**pod), now);
+        let mut room = self.cluster.observe_room(claim, &node, self.pods_on(&node.name).map(|pod| &**pod), now);
+        room.iter_mut().for_each(|it| it.devices = Published::for_node(&self.cluster, &node.name).template(&node.name));
         let lapsed = self.cluster.observed_room.values().filter(|old| old.until <= now).map(|old| old.key());
         lapsed.collect::<Vec<_>>().iter().for_each(|key| self.remove(Kind::ObservedRoom, key));
         room.into_iter().for_each(|room| self.insert(Object::ObservedRoom(room.into())));
@@ -379,6 +393,8 @@ impl State {
 
 #[cfg(test)]
 mod tests {
+    use tenon_engine::testing::{bound_pod, one_of, shape, spread};
+
     use super::*;
 
     fn node(version: u64, ready: Option<bool>) -> Observed {
@@ -388,6 +404,23 @@ mod tests {
 
     fn ready(state: &State) -> Option<bool> {
         state.node("a").map(|node| node.ready)
+    }
+
+    #[test]
+    fn a_pods_default_spread_follows_its_services() {
+        let mut state = State { default_spread: vec![spread(keys::ZONE, "any")], ..State::default() };
+        let selectors = |state: &State| {
+            Vec::from_iter(state.cluster.pods["default/web"].shape.spread.iter().map(|it| it.selector.clone()))
+        };
+        let selector = vec![one_of("app", &["web"])];
+        state.insert(Object::Pod(bound_pod("web", "a", shape("web", 100, 1)).into()));
+        assert_eq!(selectors(&state), []);
+        state.insert(Object::Service(
+            tenon_model::Service { key: "default/web".into(), selector: selector.clone() }.into(),
+        ));
+        assert_eq!(selectors(&state), [Some(selector)]);
+        state.remove(Kind::Service, &"default/web".into());
+        assert_eq!(selectors(&state), []);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Whether a node that has joined is ready for its pods.
 
+use tenon_devices::Published;
 use tenon_model::{Node, NodeClaim, Taint};
 
 use crate::state::State;
@@ -18,9 +19,17 @@ pub fn obstacle(state: &State, claim: &NodeClaim, node: &Node, taints: &[Taint])
         let reason = if taint.is_ephemeral() { "KnownEphemeralTaintsExist" } else { "StartupTaintsExist" };
         return Some((reason, format!("Its Node still has the taint {taint}")));
     }
-    if let Some((name, _)) = claim.requests.iter().find(|(name, amount)| *amount > 0 && node.allocatable.get(name) == 0)
+    if let Some((name, _)) =
+        claim.requests.iter().find(|(name, amount)| *amount > 0 && !has_resource(state, node, name))
     {
         return Some(("ResourceNotRegistered", format!("Its Node does not advertise {name}")));
+    }
+    let is_silent = |driver: &&str| !Published::for_node(&state.cluster, &node.name).has_driver(&node.name, driver);
+    if let Some(driver) = claim.requested_drivers().find(is_silent) {
+        return Some((
+            "DRADriverPoolsNotPublished",
+            format!("The DRA driver {driver} has not published its Node's devices"),
+        ));
     }
     let bars = |taint: &&Taint| {
         claim.is_boot_taint(taint) && state.awaited_shapes(claim).iter().any(|shape| shape.is_barred_by(taint))
@@ -30,4 +39,12 @@ pub fn obstacle(state: &State, claim: &NodeClaim, node: &Node, taints: &[Taint])
         UNDECLARED_TAINT,
         format!("Its Node has the taint {taint}, which is in neither the pool's taints nor its startupTaints"),
     ))
+}
+
+/// Whether a node advertises a resource, or has devices that stand for it.
+pub fn has_resource(state: &State, node: &Node, name: &str) -> bool {
+    let cluster = &state.cluster;
+    node.allocatable.get(name) > 0
+        || (cluster.class_backing(name).is_some()
+            && Published::for_node(cluster, &node.name).backs(cluster, &node.name, name))
 }

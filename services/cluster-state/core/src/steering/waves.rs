@@ -191,7 +191,9 @@ fn survey(cx: &Step, held: &[&Arc<Node>]) -> Vec<Open> {
 fn is_open(state: &State, claim: &NodeClaim, node: &Node) -> bool {
     let gates: Vec<_> = node.taints.iter().filter(|taint| claim.is_boot_taint(taint)).collect();
     let impatient = |shape: &Arc<PodShape>| {
-        !gates.iter().any(|taint| shape.is_barred_by(taint)) && shape.selects(&node.name, &node.labels)
+        !state.cluster.uses_devices(shape)
+            && !gates.iter().any(|taint| shape.is_barred_by(taint))
+            && shape.selects(&node.name, &node.labels)
     };
     claim.is_leaving()
         || node.is_initialized()

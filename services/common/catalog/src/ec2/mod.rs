@@ -10,6 +10,7 @@ use tenon_model::{CPU, Catalog, EPHEMERAL_STORAGE, InstanceType, MEMORY, Offerin
 use self::class::Class;
 pub use self::table::{Row, parse};
 use crate::eks::{self, Name, label_value};
+use crate::nvidia;
 
 /// The share of a machine's memory that its kubelet never sees.
 const MEMORY_OVERHEAD: f64 = 0.075;
@@ -64,6 +65,11 @@ fn instance_type(row: &Row, class: &Class) -> InstanceType {
     InstanceType {
         name: row.name.clone(),
         labels: labels.filter_map(|(key, value)| Some((key, vec![value?]))).collect(),
+        devices: nvidia::template_on_ec2(
+            &row.name,
+            &row.gpu_name,
+            if class.is_windows() { 0 } else { capacity.get("nvidia.com/gpu") },
+        ),
         allocatable: class.allocatable(&capacity, addressable),
         capacity,
         offerings: offerings(row, class),

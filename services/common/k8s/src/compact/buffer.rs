@@ -5,8 +5,7 @@ use std::sync::Arc;
 use tenon_model::{Buffer, Kind, Object, Owner};
 
 use super::fields::{self, choice, list, resources, text};
-use super::pool::Faults;
-use super::validate::{self, ensure};
+use super::validate::{self, Faults, ensure};
 use super::{Compact, Invalid};
 use crate::crds::{CapacityBuffer, CapacityBufferSpec};
 

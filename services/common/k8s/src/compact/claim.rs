@@ -58,8 +58,8 @@ pub(super) fn class_reference(class: &crds::NodeClassRef) -> model::NodeClassRef
 
 pub(super) fn requirement(requirement: &crds::Requirement) -> Result<Requirement, Invalid> {
     let min_values = requirement.min_values.map(|count| match count {
-        1..=50 => Ok(count as u32),
-        _ => Err(Invalid::new("minValues", format_args!("is {count}, but must be from 1 to 50"))),
+        1.. => Ok(count.try_into().unwrap_or(u32::MAX)),
+        _ => Err(Invalid::new("minValues", format_args!("is {count}, but must be at least 1"))),
     });
     Ok(Requirement {
         key: keys::normalize(&requirement.key).to_owned(),

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{Deployment, DeploymentStrategy, ReplicaSet, StatefulSet};
 use k8s_openapi::api::core::v1::{PodTemplateSpec, ReplicationController};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use tenon_model::{Controller, Kind, Object, PodShape, keys};
+use tenon_model::{Controller, Kind, Object, PodShape, Requirement, keys};
 
 use super::fields::{self, list, text};
 use super::{Compact, Invalid, pod_shape};
@@ -58,6 +58,10 @@ fn next_pod(meta: &ObjectMeta, template: Option<&PodTemplateSpec>) -> Result<Opt
     Ok(Some(Arc::new(shape.map_err(|error| error.under("spec.template"))?)))
 }
 
+fn selector(selector: &LabelSelector) -> Result<Vec<Requirement>, Invalid> {
+    fields::selector("spec.selector", &Some(selector.clone())).map(Option::unwrap_or_default)
+}
+
 /// Without the name of the pod that was refused, which differs at each attempt.
 fn failure(message: &Option<String>) -> String {
     let message = message.as_deref().unwrap_or_default();
@@ -84,6 +88,7 @@ impl Compact for ReplicaSet {
             failure: conditions
                 .find(|it| text(&it.type_) == Some(FAILURE) && text(&it.status) == Some("True"))
                 .map(|it| failure(&it.message)),
+            selector: selector(&self.spec.selector)?,
             deployment: owner.map(|owner| owner.name.clone()),
             template_hash: meta.labels.as_ref().and_then(|labels| labels.get(keys::TEMPLATE_HASH)).cloned(),
             next_pod: next_pod(meta, self.spec.template.as_ref().filter(|_| owner.is_none()))?,
@@ -101,6 +106,9 @@ impl Compact for ReplicationController {
         Ok(Object::ReplicationController(Arc::new(Controller {
             failure: conditions.find(|it| it.type_ == FAILURE && it.status == "True").map(|it| failure(&it.message)),
             next_pod: next_pod(&self.metadata, spec.template.as_ref())?,
+            selector: fields::all_of(
+                spec.selector.as_ref().or_else(|| spec.template.as_ref()?.metadata.as_ref()?.labels.as_ref()),
+            ),
             ..controller(&self.metadata, spec.replicas, spec.template.as_ref())?
         })))
     }
@@ -116,6 +124,7 @@ impl Compact for StatefulSet {
             && self.status.as_ref().is_none_or(|it| it.updated_replicas.unwrap_or(0) < it.replicas);
         Ok(Object::StatefulSet(Arc::new(Controller {
             next_pod: next_pod(&self.metadata, is_staged.then_some(&spec.template))?,
+            selector: selector(&spec.selector)?,
             ordered_from: (text(&spec.pod_management_policy) != Some("Parallel")).then_some(first),
             ..controller(&self.metadata, spec.replicas, Some(&spec.template))?
         })))

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, Time};
 use tenon_model::{
-    Condition, Conditions, Key, NodeTerm, Operator, Requirement, Resources, Selector, Status, Taint, quantity,
+    Condition, Conditions, Key, Labels, NodeTerm, Operator, Requirement, Resources, Selector, Status, Taint, quantity,
 };
 
 use super::Invalid;
@@ -101,9 +101,17 @@ pub fn selector(path: &str, selector: &Option<LabelSelector>) -> Result<Selector
     let expressions = each("matchExpressions", list(&selector.match_expressions), |expression| {
         Ok(Requirement::new(&expression.key, parse("operator", &expression.operator)?, list(&expression.values)))
     });
-    let labels =
-        selector.match_labels.iter().flatten().map(|(key, value)| Requirement::new(key, Operator::In, [value]));
-    Ok(Some(labels.chain(expressions.map_err(|error| error.under(path))?).collect()))
+    Ok(Some(
+        all_of(selector.match_labels.as_ref())
+            .into_iter()
+            .chain(expressions.map_err(|error| error.under(path))?)
+            .collect(),
+    ))
+}
+
+/// A selector that is only a map of labels.
+pub fn all_of(labels: Option<&Labels>) -> Vec<Requirement> {
+    labels.into_iter().flatten().map(|(key, value)| Requirement::new(key, Operator::In, [value])).collect()
 }
 
 pub fn node_term(term: &NodeSelectorTerm) -> Result<NodeTerm, Invalid> {

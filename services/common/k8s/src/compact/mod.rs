@@ -6,13 +6,17 @@ mod buffer;
 mod claim;
 mod commitment;
 mod controller;
+mod default_spread;
 mod election;
 mod fields;
 mod node;
 mod overlay;
 mod pod;
 mod pool;
+mod provisioning_request;
 mod requests;
+mod resource_claim;
+mod slice;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -22,9 +26,11 @@ use std::fmt::{Debug, Display};
 
 pub use claim::node_class;
 pub use controller::{controller, with_strategy};
+pub use default_spread::SchedulerConfig;
 pub use election::election;
 pub use pod::pod_shape;
 use serde::de::DeserializeOwned;
+pub use slice::device_pool;
 use tenon_model::{Kind, Object};
 
 /// A kind that the model mirrors.

@@ -6,8 +6,7 @@ use tenon_model::{self as model, CPU, EPHEMERAL_STORAGE, Kind, MEMORY, Object, O
 
 use super::claim::requirement;
 use super::fields::{self, each, list, resources};
-use super::pool::Faults;
-use super::validate::{self, ensure};
+use super::validate::{self, Faults, ensure};
 use super::{Compact, Invalid};
 use crate::crds::{NodeOverlay, NodeOverlaySpec};
 

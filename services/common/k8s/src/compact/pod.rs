@@ -10,8 +10,8 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tenon_model::{
-    self as model, DoNotDisrupt, Effect, HostPort, Key, Kind, Object, Operator, Owner, PodShape, PodTerm, Released,
-    Requirement, Selector, Spread, Toleration, Weighted, keys, read_flag,
+    self as model, DoNotDisrupt, Effect, HostPort, Key, Kind, Labels, Object, Operator, Owner, PodClaim, PodShape,
+    PodTerm, Released, Requirement, Selector, Spread, Toleration, Weighted, keys, read_flag,
 };
 
 use super::fields::{self, annotation, choice, each, list, text, time};
@@ -56,6 +56,7 @@ impl Compact for Pod {
                 name,
                 list(&spec.volumes).iter().filter(|it| it.ephemeral.is_some()),
             ),
+            made_claims: status.map(made_claims).unwrap_or_default(),
             scale_in_cost: scale_in_cost(meta),
             shape: Arc::new(shape(namespace, meta, spec, status)?),
         })))
@@ -103,6 +104,9 @@ fn shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec, status: Option<&Pod
     let system_class = SYSTEM_PRIORITIES.iter().find(|(name, _)| Some(*name) == text(&spec.priority_class_name));
     let deletion_cost = annotation(meta, keys::DELETION_COST).filter(|_| scale_in_cost(meta).is_none());
     let surge = annotation(meta, keys::SURGE).and_then(read_flag);
+    let resource_claims: Vec<_> =
+        list(&spec.resource_claims).iter().filter_map(|it| resource_claim(namespace, it)).collect();
+    let request = keys::CONSUMES_REQUEST.into_iter().find_map(|key| annotation(meta, key));
     let mut shape = PodShape {
         namespace: namespace.to_owned(),
         labels: meta.labels.clone().unwrap_or_default(),
@@ -117,7 +121,10 @@ fn shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec, status: Option<&Pod
         priority: spec.priority.or(system_class.map(|(_, priority)| *priority)).unwrap_or(0),
         critical: system_class.is_some(),
         gated: !list(&spec.scheduling_gates).is_empty(),
-        resource_claims: !list(&spec.resource_claims).is_empty(),
+        has_unknown_claims: resource_claims.len() < list(&spec.resource_claims).len(),
+        resource_claims,
+        provisioning_request: request.map(|name| format!("{namespace}/{name}").into()),
+        disruption_cost: annotation(meta, keys::DISRUPTION_COST).and_then(|cost| cost.parse().ok()),
         do_not_disrupt: DoNotDisrupt::read(annotation(meta, keys::DO_NOT_DISRUPT)),
         runs_once: text(&spec.restart_policy).is_some_and(|policy| policy != "Always"),
         // A value that cannot be read protects.
@@ -142,6 +149,20 @@ fn shape(namespace: &str, meta: &ObjectMeta, spec: &PodSpec, status: Option<&Pod
         shape.node_affinity.retain(|term| !term.labels.is_empty());
     }
     Ok(shape)
+}
+
+fn resource_claim(namespace: &str, claim: &core::PodResourceClaim) -> Option<PodClaim> {
+    let named = text(&claim.resource_claim_name);
+    let source = format!("{namespace}/{}", named.or(text(&claim.resource_claim_template_name))?).into();
+    Some(PodClaim { name: claim.name.clone(), source, is_template: named.is_none() })
+}
+
+fn made_claims(status: &PodStatus) -> Labels {
+    let made = list(&status.resource_claim_statuses)
+        .iter()
+        .filter_map(|it| Some((it.name.clone(), it.resource_claim_name.clone()?)));
+    let extended = status.extended_resource_claim_status.iter();
+    made.chain(extended.map(|it| (model::Pod::EXTENDED_CLAIM.to_owned(), it.resource_claim_name.clone()))).collect()
 }
 
 /// Once anybody else has changed the cost, it is theirs.
@@ -179,7 +200,7 @@ fn volume_claims<'a>(namespace: &str, pod: &str, volumes: impl Iterator<Item = &
 }
 
 /// `None` for the numeric operators of later Kubernetes versions: taking them to tolerate nothing is the safe side.
-fn toleration(toleration: &core::Toleration) -> Result<Option<Toleration>, Invalid> {
+pub(super) fn toleration(toleration: &core::Toleration) -> Result<Option<Toleration>, Invalid> {
     if matches!(text(&toleration.operator), Some("Gt" | "Lt")) {
         return Ok(None);
     }
@@ -214,7 +235,7 @@ fn host_ports(spec: &PodSpec) -> Result<Vec<HostPort>, Invalid> {
     Ok(sidecars.into_iter().chain(containers).flatten().filter(|port| port.port != 0).collect())
 }
 
-fn spread(constraint: &TopologySpreadConstraint, meta: &ObjectMeta) -> Result<Spread, Invalid> {
+pub(super) fn spread(constraint: &TopologySpreadConstraint, meta: &ObjectMeta) -> Result<Spread, Invalid> {
     let positive = |path: &str, number: i32| match number {
         1.. => Ok(number.unsigned_abs()),
         _ => Err(Invalid::new(path, format_args!("is {number}, but must be at least 1"))),

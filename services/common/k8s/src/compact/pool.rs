@@ -9,35 +9,17 @@ use tenon_model::{
 
 use super::claim::{class_reference, period, period_or_never, requirement, taint};
 use super::fields::{self, choice, each, list, resources, text, time};
+use super::validate::Faults;
 use super::{Compact, Invalid, validate};
 use crate::crds::{self, NodePool};
-
-/// How many of a pool's faults are spelt out.
-const MAX_FAULTS: usize = 5;
-
-/// Faults, in the order found.
-#[derive(Default)]
-pub(super) struct Faults(Vec<Invalid>);
-
-impl Faults {
-    pub fn keep<T>(&mut self, result: Result<T, Invalid>) -> Option<T> {
-        result.map_err(|fault| self.0.push(fault)).ok()
-    }
-
-    pub fn summary(&self) -> Option<String> {
-        let mut parts: Vec<_> = self.0.iter().take(MAX_FAULTS).map(ToString::to_string).collect();
-        if self.0.len() > MAX_FAULTS {
-            parts.push(format!("and {} more", self.0.len() - MAX_FAULTS));
-        }
-        (!parts.is_empty()).then(|| parts.join("; "))
-    }
-}
 
 impl Compact for NodePool {
     const KIND: Kind = Kind::NodePool;
 
     fn compact(&self) -> Result<Object, Invalid> {
         let (meta, spec, disruption) = (&self.metadata, &self.spec, &self.spec.disruption);
+        // The API server has held it against its CRD, which may be newer than Tenon and allow more.
+        let is_stored = meta.uid.is_some();
         let template = spec.template.metadata.clone().unwrap_or_default();
         let policies = [
             ("WhenEmptyOrUnderutilized", ConsolidationPolicy::WhenEmptyOrUnderutilized),
@@ -46,7 +28,7 @@ impl Compact for NodePool {
         ];
         let policy = choice("spec.disruption.consolidationPolicy", Some(&disruption.consolidation_policy), &policies);
         let consolidate_after = period_or_never("spec.disruption.consolidateAfter", &disruption.consolidate_after);
-        let budgets = each("spec.disruption.budgets", &disruption.budgets, budget);
+        let budgets = each("spec.disruption.budgets", &disruption.budgets, |it| budget(it, is_stored));
 
         // What cannot be read takes the value that disrupts least.
         let (mut faults, mut disruption_faults) = (Faults::default(), Faults::default());
@@ -61,7 +43,7 @@ impl Compact for NodePool {
                 .collect(),
             labels: template.labels.unwrap_or_default(),
             annotations: template.annotations.unwrap_or_default(),
-            spec: claim_spec(&spec.template.spec, &mut faults),
+            spec: claim_spec(&spec.template.spec, &mut faults, is_stored.then_some(&mut disruption_faults)),
             weight: spec.weight.unwrap_or(0),
             limits: faults.keep(resources("spec.limits", spec.limits.as_ref())).unwrap_or_default(),
             replicas: spec.replicas.map(|replicas| replicas.clamp(0, u32::MAX.into()) as u32),
@@ -74,8 +56,11 @@ impl Compact for NodePool {
             stamped_by_karpenter: is_stamped_by_karpenter(meta),
             status: self.status.as_ref().map(status).transpose()?.unwrap_or_default(),
         };
-        validate::pool(spec, &pool, &mut faults);
-        validate::disruption(disruption, &mut disruption_faults);
+        validate::pool(&pool, &mut faults);
+        if !is_stored {
+            validate::as_the_schema(spec, &pool, &mut faults);
+            validate::disruption(disruption, &mut disruption_faults);
+        }
         (pool.invalid, pool.invalid_disruption) = (faults.summary(), disruption_faults.summary());
         Ok(Object::NodePool(Arc::new(pool)))
     }
@@ -88,22 +73,24 @@ fn is_stamped_by_karpenter(meta: &ObjectMeta) -> bool {
     fields.any(|it| it.0["f:metadata"]["f:annotations"].get(format!("f:{}", keys::POOL_HASH_VERSION)).is_some())
 }
 
-fn claim_spec(spec: &crds::TemplateSpec, faults: &mut Faults) -> ClaimSpec {
-    let requirements = each("spec.template.spec.requirements", &spec.requirements, requirement);
-    let taints = each("spec.template.spec.taints", list(&spec.taints), taint);
-    let startup_taints = each("spec.template.spec.startupTaints", list(&spec.startup_taints), taint);
+/// Periods bear only on disruption, so their faults go to `disruption_faults`, if that is given.
+fn claim_spec(spec: &crds::TemplateSpec, faults: &mut Faults, disruption_faults: Option<&mut Faults>) -> ClaimSpec {
+    let requirements = faults.keep(each("spec.template.spec.requirements", &spec.requirements, requirement));
+    let taints = faults.keep(each("spec.template.spec.taints", list(&spec.taints), taint));
+    let startup_taints = faults.keep(each("spec.template.spec.startupTaints", list(&spec.startup_taints), taint));
+    let faults = disruption_faults.unwrap_or(faults);
     let grace_period = period("spec.template.spec.terminationGracePeriod", &spec.termination_grace_period);
     ClaimSpec {
         node_class: class_reference(&spec.node_class_ref),
-        requirements: faults.keep(requirements).unwrap_or_default(),
-        taints: faults.keep(taints).unwrap_or_default(),
-        startup_taints: faults.keep(startup_taints).unwrap_or_default(),
+        requirements: requirements.unwrap_or_default(),
+        taints: taints.unwrap_or_default(),
+        startup_taints: startup_taints.unwrap_or_default(),
         expire_after: faults.keep(period_or_never("spec.template.spec.expireAfter", &spec.expire_after)).flatten(),
         termination_grace_period: faults.keep(grace_period).flatten(),
     }
 }
 
-fn budget(budget: &crds::Budget) -> Result<Budget, Invalid> {
+fn budget(budget: &crds::Budget, is_stored: bool) -> Result<Budget, Invalid> {
     let count = |digits: &str| {
         (!digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()))
             .then(|| digits.parse().unwrap_or(u32::MAX))
@@ -115,19 +102,22 @@ fn budget(budget: &crds::Budget) -> Result<Budget, Invalid> {
     let size = size.ok_or_else(|| {
         Invalid::new("nodes", format_args!("{:?} is neither a count nor a percentage up to 100%", budget.nodes))
     })?;
-    // Later CRDs add `Unhealthy`, which is no reason for a move.
     let known = [
-        ("Underutilized", Some(Reason::Underutilized)),
-        ("Empty", Some(Reason::Empty)),
-        ("Drifted", Some(Reason::Drifted)),
-        ("Unhealthy", None),
+        ("Underutilized", Reason::Underutilized),
+        ("Empty", Reason::Empty),
+        ("Drifted", Reason::Drifted),
+        ("Unhealthy", Reason::Unhealthy),
     ];
     let window = match (&budget.schedule, period("duration", &budget.duration)?) {
         (Some(schedule), Some(duration)) => Some(Window { schedule: schedule.clone(), duration }),
         (None, None) => None,
         _ => return Err(Invalid::new("", "needs both a schedule and a duration, or neither")),
     };
-    let named = each("reasons", list(&budget.reasons), |reason| choice("", Some(reason), &known))?;
+    let named = each("reasons", list(&budget.reasons), |reason| match choice("", Some(reason), &known) {
+        // Tenon makes no move for a reason that it does not know.
+        Err(_) if is_stored => Ok(None),
+        read => read.map(Some),
+    })?;
     let reasons: Vec<_> = named.iter().flatten().copied().collect();
     // Without reasons it would apply to all, so one that applies to none is read as no cap.
     let applies = named.is_empty() || !reasons.is_empty();

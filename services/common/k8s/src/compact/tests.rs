@@ -218,10 +218,14 @@ fn in_tree_volumes_get_their_csi_names_and_zones() {
 }
 
 fn pool_with(path: &str, value: Value) -> Arc<model::NodePool> {
+    pool_as(json!({"name": "p"}), path, value)
+}
+
+fn pool_as(metadata: Value, path: &str, value: Value) -> Arc<model::NodePool> {
     let mut spec =
         json!({"template": {"spec": {"requirements": [], "nodeClassRef": {"group": "g", "kind": "K", "name": "n"}}}});
     *path.split('.').fold(&mut spec, |parent, field| &mut parent[field]) = value;
-    read!(NodePool as NodePool, {"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": {"name": "p"}, "spec": spec})
+    read!(NodePool as NodePool, {"apiVersion": "karpenter.sh/v1", "kind": "NodePool", "metadata": metadata, "spec": spec})
 }
 
 #[test]
@@ -268,6 +272,30 @@ fn a_faulty_pool_is_read_and_says_where() {
         let invalid = own.clone().unwrap_or_default();
         assert!(invalid.starts_with(&format!("spec.{path}{field}: ")), "{path}: {value} gave {invalid:?}");
     }
+}
+
+#[test]
+fn what_only_a_newer_crd_allows_stops_no_launch() {
+    let stored = |path: &str, value: Value| pool_as(json!({"name": "p", "uid": "1"}), path, value);
+    let types = json!([{"key": "node.kubernetes.io/instance-type", "operator": "Exists", "minValues": 80}]);
+    for (path, value, stops_disruption) in [
+        ("weight", json!(1000), false),
+        ("surplus", json!({"of": "fields"}), false),
+        ("template.spec.requirements", types, false),
+        ("template.spec.requirements", json!([{"key": "karpenter.sh/new", "operator": "Exists"}]), false),
+        ("disruption.budgets", json!([{"nodes": "0", "reasons": ["Rebalanced"]}]), false),
+        ("disruption.consolidationPolicy", json!("WhenCheaper"), true),
+        ("template.spec.expireAfter", json!("30d"), true),
+    ] {
+        let pool = stored(path, value);
+        assert_eq!((&pool.invalid, pool.invalid_disruption.is_some()), (&None, stops_disruption), "{path}");
+    }
+    let budget = |reasons: Value| {
+        let pool = stored("disruption.budgets", json!([{"nodes": "1", "reasons": reasons}]));
+        (pool.budget(model::Reason::Drifted, 9, Default::default()), pool.repair_budget(9, Default::default()))
+    };
+    let reasons = [json!(["Rebalanced"]), json!(["Rebalanced", "Drifted"]), json!(["Unhealthy"]), json!([])];
+    assert_eq!(reasons.map(budget), [(9, None), (1, None), (9, Some(1)), (1, None)]);
 }
 
 #[test]

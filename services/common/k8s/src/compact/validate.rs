@@ -6,22 +6,47 @@ use tenon_model::{NODES, NodePool, Operator, Requirement, Taint, is_label_value,
 
 use super::Invalid;
 use super::fields::{each, list};
-use super::pool::Faults;
 use crate::crds::{Budget, Disruption, NodePoolSpec};
 
+/// How many of a pool's faults are spelt out.
+const MAX_FAULTS: usize = 5;
 const CAPACITY_TYPES: [&str; 3] = [keys::ON_DEMAND, keys::SPOT, keys::RESERVED];
+const SET_BY_TENON: [&str; 4] = [keys::HOSTNAME, keys::NODE_POOL, keys::REGISTERED, keys::INITIALIZED];
+
+/// Faults, in the order found.
+#[derive(Default)]
+pub(super) struct Faults(Vec<Invalid>);
+
+impl Faults {
+    pub fn keep<T>(&mut self, result: Result<T, Invalid>) -> Option<T> {
+        result.map_err(|fault| self.0.push(fault)).ok()
+    }
+
+    pub fn summary(&self) -> Option<String> {
+        let mut parts: Vec<_> = self.0.iter().take(MAX_FAULTS).map(ToString::to_string).collect();
+        if self.0.len() > MAX_FAULTS {
+            parts.push(format!("and {} more", self.0.len() - MAX_FAULTS));
+        }
+        (!parts.is_empty()).then(|| parts.join("; "))
+    }
+}
 
 pub fn ensure(holds: bool, field: impl Display, cause: impl Display) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid::new(field, cause)) }
 }
 
-/// Checks a pool that has been read from `spec`.
-pub fn pool(spec: &NodePoolSpec, pool: &NodePool, faults: &mut Faults) {
-    faults.keep(template(spec, pool).map_err(|fault| fault.under("spec.template")));
+/// What no CRD can make right.
+pub fn pool(pool: &NodePool, faults: &mut Faults) {
+    faults.keep(template(pool).map_err(|fault| fault.under("spec.template")));
     faults.keep(each("spec.template.spec.requirements", &pool.spec.requirements, requirement));
     let mut seen = vec![];
     faults.keep(each("spec.template.spec.taints", &pool.spec.taints, |own| taint(own, &mut seen)));
     faults.keep(each("spec.template.spec.startupTaints", &pool.spec.startup_taints, |own| taint(own, &mut seen)));
+}
+
+/// What the CRD that Tenon knows would refuse, in a pool that has been read from `spec`.
+pub fn as_the_schema(spec: &NodePoolSpec, pool: &NodePool, faults: &mut Faults) {
+    faults.keep(bounds(spec, pool).map_err(|fault| fault.under("spec.template")));
     faults.keep(size(spec, pool));
 }
 
@@ -31,21 +56,31 @@ pub fn disruption(spec: &Disruption, faults: &mut Faults) {
     faults.keep(whole_units("spec.disruption.consolidateAfter", &spec.consolidate_after));
 }
 
-fn template(spec: &NodePoolSpec, pool: &NodePool) -> Result<(), Invalid> {
-    let (template, class) = (&spec.template.spec, &pool.spec.node_class);
+fn template(pool: &NodePool) -> Result<(), Invalid> {
+    let class = &pool.spec.node_class;
     for (field, text) in [("group", &class.group), ("kind", &class.kind), ("name", &class.name)] {
         ensure(!text.is_empty(), format_args!("spec.nodeClassRef.{field}"), "is empty")?;
     }
     let cause = format_args!("{:?} must be a group without a version", class.group);
     ensure(!class.group.contains('/'), "spec.nodeClassRef.group", cause)?;
-    at_most("spec.requirements", template.requirements.len(), 100)?;
-    whole_units("spec.expireAfter", &template.expire_after)?;
-    whole_units("spec.terminationGracePeriod", template.termination_grace_period.as_deref().unwrap_or("0s"))?;
-    at_most("metadata.labels", pool.labels.len(), 100)?;
     pool.labels.iter().try_for_each(|(key, value)| {
         label_key("metadata.labels", key)?;
         label_value(format_args!("metadata.labels.{key}"), value)
     })
+}
+
+fn bounds(spec: &NodePoolSpec, pool: &NodePool) -> Result<(), Invalid> {
+    let template = &spec.template.spec;
+    at_most("spec.requirements", template.requirements.len(), 100)?;
+    each("spec.requirements", &pool.spec.requirements, |it| {
+        let count = it.min_values.unwrap_or(1);
+        ensure(count <= 50, "minValues", format_args!("is {count}, but must be from 1 to 50"))?;
+        outside_own_domain("key", &it.key)
+    })?;
+    whole_units("spec.expireAfter", &template.expire_after)?;
+    whole_units("spec.terminationGracePeriod", template.termination_grace_period.as_deref().unwrap_or("0s"))?;
+    at_most("metadata.labels", pool.labels.len(), 100)?;
+    pool.labels.keys().try_for_each(|key| outside_own_domain("metadata.labels", key))
 }
 
 fn size(spec: &NodePoolSpec, pool: &NodePool) -> Result<(), Invalid> {
@@ -123,9 +158,13 @@ pub fn at_most(field: &str, count: usize, limit: usize) -> Result<(), Invalid> {
 
 fn label_key(field: &str, key: &str) -> Result<(), Invalid> {
     qualified_name(field, key)?;
-    let domain = key.split('/').next().unwrap_or_default();
-    let is_reserved = key == keys::HOSTNAME || (domain.ends_with("karpenter.sh") && key != keys::CAPACITY_TYPE);
-    ensure(!is_reserved, field, format_args!("{key} is reserved: a pool cannot set or require it"))
+    ensure(!SET_BY_TENON.contains(&key), field, format_args!("{key} is reserved: a pool cannot set or require it"))
+}
+
+fn outside_own_domain(field: &str, key: &str) -> Result<(), Invalid> {
+    let is_own = key.split('/').next().is_some_and(|domain| domain.ends_with("karpenter.sh"));
+    let is_allowed = !is_own || key == keys::CAPACITY_TYPE || SET_BY_TENON.contains(&key);
+    ensure(is_allowed, field, format_args!("{key} is reserved: a pool cannot set or require it"))
 }
 
 pub fn is_subdomain(text: &str) -> bool {

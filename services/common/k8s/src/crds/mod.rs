@@ -10,6 +10,7 @@ mod kwok;
 mod overlay;
 mod parts;
 mod pool;
+mod provisioning_request;
 pub mod schema;
 
 pub use buffer::*;
@@ -23,6 +24,7 @@ pub use kwok::*;
 pub use overlay::*;
 pub use parts::*;
 pub use pool::*;
+pub use provisioning_request::*;
 
 /// The definitions of the core's kinds, and of KWOKNodeClass.
 pub fn all() -> Vec<CustomResourceDefinition> {
@@ -31,6 +33,7 @@ pub fn all() -> Vec<CustomResourceDefinition> {
         NodeClaim::crd(),
         NodeOverlay::crd(),
         CapacityBuffer::crd(),
+        ProvisioningRequest::crd(),
         Commitment::crd(),
         kwok::definition(),
     ]

@@ -141,10 +141,10 @@ pub struct Budget {
     /// A number of nodes, or a percentage of the pool's, rounded up.
     #[schemars(pattern("^((100|[0-9]{1,2})%|[0-9]+)$"))]
     pub nodes: String,
-    /// The reasons that it applies to; without any, all.
+    /// The reasons that it applies to; without any, all but Unhealthy, which stands for repairs.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 50), extend("x-kubernetes-list-type" = "set"))]
-    #[schemars(extend("items" = {"type": "string", "enum": ["Underutilized", "Empty", "Drifted"]}))]
+    #[schemars(extend("items" = {"type": "string", "enum": ["Underutilized", "Empty", "Drifted", "Unhealthy"]}))]
     pub reasons: Option<Vec<String>>,
     /// When it starts to apply, as a cron expression in UTC. Without one, it always applies.
     #[serde(skip_serializing_if = "Option::is_none")]

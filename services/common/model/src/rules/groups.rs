@@ -19,6 +19,13 @@ impl PodShape {
     }
 }
 
+impl Pod {
+    /// Whether [`Cluster::tied_with`] may find others.
+    pub fn may_be_tied(&self) -> bool {
+        !self.volume_claims.is_empty() || self.lasting_claims().next().is_some() || self.shape.needs_company_on_node()
+    }
+}
+
 /// Pods of which the first to be bound took a node with no room for the others, which may run nowhere else.
 #[derive(Debug, Clone, PartialEq)]
 pub struct SplitGroup<'a> {
@@ -43,18 +50,21 @@ impl Cluster {
     }
 
     /// The pods, `pod` among them, of which none can run elsewhere while another stays: by their affinity for each
-    /// other, or by a volume that attaches to one node. `neighbours` are those of its node.
+    /// other, a volume that attaches to one node, or a ResourceClaim. `neighbours` are those of its node.
     pub fn tied_with<'a>(&'a self, pod: &'a Arc<Pod>, neighbours: &[&'a Arc<Pod>]) -> Vec<&'a Arc<Pod>> {
         let shares_volume = |a: &Pod, b: &Pod| self.single_node_claims(a).any(|key| b.volume_claims.contains(key));
+        let shares_devices = |a: &Pod, b: &Pod| a.lasting_claims().any(|key| b.lasting_claims().any(|it| it == key));
         let follows = |a: &Pod, b: &Pod| a.shape.needs_company_on_node() && self.is_company(&a.shape, &b.shape);
         let is_tie = |a: &Pod, b: &Pod| {
             let elsewhere = |it: &Arc<Pod>| {
                 it.is_active() && it.node_name.is_some() && it.node_name != a.node_name && follows(a, it)
             };
-            shares_volume(a, b) || (follows(a, b) && follows(b, a) && !self.pods_in(&a.shape.namespace).any(elsewhere))
+            shares_volume(a, b)
+                || shares_devices(a, b)
+                || (follows(a, b) && follows(b, a) && !self.pods_in(&a.shape.namespace).any(elsewhere))
         };
         let mut tied = vec![pod];
-        let mut next = usize::from(pod.volume_claims.is_empty() && !pod.shape.needs_company_on_node());
+        let mut next = usize::from(!pod.may_be_tied());
         while let Some(&member) = tied.get(next) {
             for &other in neighbours.iter().filter(|it| it.is_active() && it.is_reschedulable()) {
                 if !tied.iter().any(|known| known.key == other.key) && is_tie(member, other) {

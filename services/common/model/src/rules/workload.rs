@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Cause, Cluster, Key, NodePool, Pdb, Pod, PodShape, cause, keys, read_flag};
+use crate::{Cause, Cluster, Key, NodePool, Pdb, Pod, PodShape, Requirement, cause, keys, read_flag};
 
 /// A Deployment, ReplicaSet, StatefulSet or ReplicationController.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -11,6 +11,8 @@ pub struct Controller {
     pub uid: Key,
     /// Zero once it is being deleted.
     pub replicas: u32,
+    /// Of the pods that it controls itself, so empty for a Deployment.
+    pub selector: Vec<Requirement>,
     /// Its template sets `nodeName`.
     pub names_node: bool,
     /// Why it cannot create pods, from its condition `ReplicaFailure`.
@@ -226,6 +228,7 @@ impl<'a> Replicas<'a> {
 /// Admission only adds to what a template asks for, so a pod that has less is of an older one.
 fn asks_for_more(template: &PodShape, pod: &PodShape) -> bool {
     !template.requests.fits_in(&pod.requests)
+        || template.resource_claims.iter().any(|claim| !pod.resource_claims.contains(claim))
         || template.node_selector.iter().any(|(key, value)| pod.node_selector.get(key) != Some(value))
         || template
             .node_affinity
@@ -260,8 +263,9 @@ impl Cluster {
         }
         let volume = self.single_node_claims(pod).next();
         let volume = volume.map(|claim| format!("its volume {claim} attaches to one node at a time"));
+        let claim = pod.lasting_claims().next().map(|claim| format!("its ResourceClaim {claim} keeps it on its node"));
         let failure = || replicas.failure().map(str::to_owned);
-        deployment.no_surge.clone().or(volume).or_else(failure).map_or(Surge::Possible, Surge::Impossible)
+        deployment.no_surge.clone().or(volume).or(claim).or_else(failure).map_or(Surge::Possible, Surge::Impossible)
     }
 
     /// The claims that a pod's successor would mount too, and that attach to one node at a time.

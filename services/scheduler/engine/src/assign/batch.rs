@@ -177,7 +177,8 @@ fn cells_of(state: &State, class: usize) -> Vec<Cell> {
         return cells;
     }
     let pinned: SmallVec<[usize; 4]> = snapshot.topologies_of(class).collect();
-    let order = Order { need: &class.requests, quotas: &state.quotas, waives_min_values: class.waives_min_values };
+    let order =
+        Order { need: &class.requests, claims: &[], quotas: &state.quotas, waives_min_values: class.waives_min_values };
     for (site, kinds) in snapshot.kinds(class.fit).iter() {
         let usable = state.may_buy_at(site);
         let Some(node) = usable.then(|| market.cheapest(site, order, f64::INFINITY, |kind| kinds.has(kind))).flatten()

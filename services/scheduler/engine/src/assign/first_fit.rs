@@ -136,7 +136,8 @@ fn grown(state: &State, node: usize, class: &Class, rigor: Rigor, failure: &mut 
     }
     let mut quotas = state.quotas.clone();
     current.draw(&mut quotas, -1);
-    let order = Order { need: &need, quotas: &quotas, waives_min_values };
+    let claims: Vec<_> = own.load.claims.iter().copied().chain(class.demand.map(|demand| (demand, 1))).collect();
+    let order = Order { need: &need, claims: &claims, quotas: &quotas, waives_min_values };
     let mut best: Option<Purchase> = None;
     // Places that count on the nodes as they are would not survive a change of labels.
     for site in sites.filter(|site| rigor < Rigor::KnownNodes || *site == current.site) {
@@ -165,7 +166,8 @@ fn open(state: &State, class: &Class, rigor: Rigor) -> Option<Purchase> {
     if rigor == Rigor::KnownNodes || !state.local_allows(&empty, Place::Site(0), class, rigor) {
         return None;
     }
-    let order = Order { need: &class.requests, quotas: &state.quotas, waives_min_values: class.waives_min_values };
+    let order =
+        Order { need: &class.requests, claims: &[], quotas: &state.quotas, waives_min_values: class.waives_min_values };
     let sites = snapshot.kinds(class.fit).iter().filter(|(site, _)| {
         state.may_buy_at(*site) && state.wide_objection(Place::Site(*site), class, rigor).is_none()
     });

@@ -156,7 +156,8 @@ fn any_tethered(snapshot: &Snapshot, queue: &Queue) -> bool {
 fn could_be_bought_for(state: &State, class: usize) -> bool {
     let snapshot = state.snapshot;
     let class = &snapshot.classes[snapshot.bare(class)];
-    let order = Order { need: &class.requests, quotas: &state.quotas, waives_min_values: class.waives_min_values };
+    let order =
+        Order { need: &class.requests, claims: &[], quotas: &state.quotas, waives_min_values: class.waives_min_values };
     let mut sites = snapshot.kinds(class.fit).iter();
     sites.any(|(site, kinds)| snapshot.market.cheapest(site, order, f64::INFINITY, |kind| kinds.has(kind)).is_some())
 }

@@ -13,8 +13,8 @@ use super::calm::Calm;
 use super::expiry::{self, Retirement};
 use super::protection::{self, NodePods};
 use super::{Clock, calm, worth};
-use crate::on_demand;
 use crate::state::State;
+use crate::{bookings, on_demand};
 
 /// A node that has lacked room for a DaemonSet from the start may well have a successor with the same fault.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(3600);
@@ -63,6 +63,8 @@ struct Facts<'f, 'a> {
     /// An unreadable object that could bear on any saving.
     doubt: Option<&'a Unreadable>,
     unresolved: Option<&'a Buffer>,
+    /// A request whose booked room may be on any node, as far as is known yet.
+    unplaced_booking: Option<&'a str>,
 }
 
 /// `state` has the pods placed that are pending or on the move.
@@ -74,6 +76,7 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
     let priced = [Kind::Buffer, Kind::NodeOverlay, Kind::Commitment].map(|kind| kind.to_string());
     let doubt = cluster.unreadable.values().find(|object| priced.contains(&object.kind)).map(|it| &**it);
     let unresolved = cluster.unresolved_buffer();
+    let unplaced_booking = cluster.unresolved_booking(clock.now).map(|request| &*request.key);
 
     let mut roster = Roster { candidates: Vec::new(), welcome: Vec::new() };
     let mut by_pool = BTreeMap::<_, Vec<_>>::new();
@@ -121,8 +124,20 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
                 reasons: SmallVec::new(),
                 verdict: (None, Cause::default()),
             };
-            Facts { state, host, pool, node_pods, retirement, calm, awaited, lacks_on_demand, doubt, unresolved }
-                .judge(&mut candidate, clock);
+            Facts {
+                state,
+                host,
+                pool,
+                node_pods,
+                retirement,
+                calm,
+                awaited,
+                lacks_on_demand,
+                doubt,
+                unresolved,
+                unplaced_booking,
+            }
+            .judge(&mut candidate, clock);
             if retirement.is_some_and(|it| it.twilight <= clock.now) || candidate.unreadable(state).is_some() {
                 roster.welcome[host] = Welcome::None;
             } else if calm::is_unsettled(claim, pool, clock) {
@@ -149,7 +164,7 @@ impl<'a> Candidate<'a> {
             Reason::Expired => 3,
             Reason::Drifted => 2,
             Reason::DaemonSetPending | Reason::OnDemandShort => 1,
-            Reason::Empty | Reason::Underutilized => 0,
+            Reason::Empty | Reason::Underutilized | Reason::Unhealthy => 0,
         };
         if self.verdict.0.is_none_or(|known| urgency(known) <= urgency(reason)) {
             self.verdict = (Some(reason), why);
@@ -223,6 +238,12 @@ impl<'a> Facts<'_, 'a> {
         }
         if let Some(why) = candidate.node.hold() {
             return Some(why);
+        }
+        let cluster = self.state.snapshot.input.cluster;
+        let awaiting =
+            claim.provisioning_request().filter(|it| cluster.requests.get(*it).is_some_and(|it| it.is_open()));
+        if let Some(request) = awaiting.or(self.unplaced_booking.filter(|_| !reason.is_obligatory())) {
+            return Some(bookings::holds_booking(request));
         }
         let protected = node_pods.protected.as_ref().filter(|_| !claim.is_forced(reason));
         let reluctant = node_pods.reluctant.as_ref().filter(|_| !reason.is_obligatory());

@@ -42,6 +42,9 @@ fn replacement(planner: &Planner, candidate: &Candidate, pool: &NodePool) -> Res
     let pods = || candidate.pods.iter().map(|pod| snapshot.pods[*pod].pod);
     let mut roomy = PodShape::default();
     pods().for_each(|pod| roomy.requests.add(&pod.shape.requests));
+    roomy
+        .resource_claims
+        .extend(pods().flat_map(|pod| &pod.shape.resource_claims).filter(|it| it.is_template).cloned());
     let zone = candidate.node.labels.get_key_value(keys::ZONE).filter(|_| !candidate.pods.is_empty());
     let node_selector: Labels = zone.into_iter().map(|(key, zone)| (key.clone(), zone.clone())).collect();
     let mut refusal = None;

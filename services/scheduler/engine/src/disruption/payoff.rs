@@ -121,9 +121,10 @@ fn lasts(turnover: &Turnover, ending: f64) -> f64 {
     1.0 / (1.0 / steady + ending / RESHUFFLED)
 }
 
-/// Karpenter's disruption cost, so that a user's `pod-deletion-cost` and priority mean the same.
+/// Karpenter's disruption cost, so that a user's annotations and priority mean the same.
 fn disruption_cost(pod: &Pod) -> f64 {
-    let (deletion_cost, priority) = (f64::from(pod.shape.deletion_cost), f64::from(pod.shape.priority));
+    let (deletion_cost, priority) =
+        (f64::from(pod.shape.disruption_cost.unwrap_or(pod.shape.deletion_cost)), f64::from(pod.shape.priority));
     let cost = (1.0 + deletion_cost / f64::from(1 << 27) + priority / f64::from(1 << 25)).clamp(0.0, 10.0);
     if is_placeholder(&pod.key) { 0.0 } else { cost }
 }

@@ -6,14 +6,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 use tenon_model::{
-    Cause, Cluster, Kind, NodePool, Pdb, PdbIndex, Pod, PodShape, Replicas, Surge, Unreadable, Workload, cause,
-    duration, is_unevictable_daemon, keys, pdb_refusal,
+    Cause, Cluster, Headroom, Kind, NodePool, Pdb, PdbIndex, Pod, PodShape, Replicas, Surge, Unreadable, Workload,
+    cause, duration, is_unevictable_daemon, keys, pdb_refusal,
 };
 
 use super::Clock;
-use crate::headroom;
 use crate::interner::Interner;
 use crate::snapshot::Snapshot;
+use crate::{bookings, headroom};
 
 /// A Deployment with pods of two revisions is rolling out until it has created none for this long.
 const ROLLOUT_PAUSE: Duration = Duration::from_secs(60);
@@ -179,11 +179,18 @@ impl<'a> Survey<'a> {
         if pod.shape.is_owned_by("DaemonSet") && !is_unevictable_daemon(pod, &facts.budgets) {
             first(&mut node_pods.reluctant, || pdb_refusal(pod, &facts.budgets, 0));
         }
+        first(&mut node_pods.unplannable, || Headroom::request_of(key).map(bookings::holds_booking));
         if !pod.is_reschedulable() || headroom::is_placeholder(key) {
             return;
         }
         let replicas = facts.workload.map(|at| &self.replicas[at]);
-        first(&mut node_pods.unplannable, || facts.unreadable.or_else(|| self.unreadable_volume(pod)).map(unreadable));
+        first(&mut node_pods.unplannable, || {
+            facts
+                .unreadable
+                .or_else(|| self.unreadable_volume(pod))
+                .or_else(|| self.unreadable_claim(pod))
+                .map(unreadable)
+        });
         first(&mut node_pods.unplannable, || replicas?.dead_end(pod));
         first(&mut node_pods.reluctant, || {
             let taint = keys::DISRUPTED_TAINT;
@@ -233,6 +240,11 @@ impl<'a> Survey<'a> {
         let mut wide = shape.anti_affinity.iter().filter(|term| term.topology_key != keys::HOSTNAME);
         budgets.iter().all(|pdb| pdb.is_met || pdb.disruptions_allowed > 0)
             && !wide.any(|term| self.cluster.term_selects(term, shape))
+    }
+
+    fn unreadable_claim(&self, pod: &Pod) -> Option<&'a Unreadable> {
+        let cluster = Some(self.cluster).filter(|cluster| !cluster.unreadable.is_empty())?;
+        pod.claim_keys().find_map(|key| cluster.unreadable_object(Kind::ResourceClaim, &key))
     }
 
     fn unreadable_volume(&self, pod: &Pod) -> Option<&'a Unreadable> {

@@ -64,8 +64,7 @@ impl<'f> Filling<'f> {
         // minValues may want more types than hold this much.
         loop {
             self.contents.retain(|(_, count)| *count > 0);
-            let purchase =
-                packer.cheapest_at(self.site, &self.contents, &self.load.used, quotas, offer.price.next_up());
+            let purchase = packer.cheapest_at(self.site, &self.contents, &self.load, quotas, offer.price.next_up());
             match (purchase, &self.contents[..]) {
                 (Some(purchase), _) => return Some(Bin { purchase, contents: self.contents }),
                 (None, [] | [(_, 1)]) => return None,
@@ -103,9 +102,16 @@ impl<'f> Filling<'f> {
         self.contents.iter().find(|(own, _)| *own == set).map_or(0, |(_, count)| *count)
     }
 
-    /// How many more pods of a set there are and the node's other pods allow.
+    /// How many more pods of a set there are and the node's other pods and its devices allow.
     fn available(&self, set: usize) -> u32 {
-        (self.packer.left[set] - self.taken(set)).min(self.load.headroom(self.packer.items[set].class))
+        let (class, market) = (self.packer.items[set].class, &self.packer.snapshot.market);
+        let most = (self.packer.left[set] - self.taken(set)).min(self.load.headroom(class));
+        let Some(demand) = class.demand else { return most };
+        let stock = market.sites[self.site].offers[self.ranked.offer].stock;
+        let holds = |count: &u32| market.holds(stock, &self.load.claims, Some((demand, *count)));
+        let count = (1..=most.min(times(self.packer.items[set].need, &self.free))).take_while(holds).count();
+        self.packer.spend(4 + 4 * count);
+        count as u32
     }
 
     fn change(&mut self, set: usize, by: i32) {
@@ -177,6 +183,7 @@ impl<'f> Filling<'f> {
                     let (first, second) = (&items[set], &items[**other]);
                     first.need.iter().zip(second.need).zip(&self.free).all(|((a, b), free)| a + b <= *free)
                         && (first.class.local.is_empty() || second.class.local.is_empty())
+                        && (first.class.demand.is_none() || second.class.demand.is_none())
                         && self.available(**other) > 0
                 });
                 if let Some(&other) = partners.next().filter(|_| self.available(set) > 0) {

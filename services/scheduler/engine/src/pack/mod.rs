@@ -272,12 +272,12 @@ impl<'p> Packer<'p> {
         Some(load)
     }
 
-    /// The cheapest node at a site for pods that add up to `need`, if it costs less than `ceiling`.
+    /// The cheapest node at a site for pods that add up to `load`, if it costs less than `ceiling`.
     fn cheapest_at(
         &self,
         site: usize,
         contents: &[(usize, u32)],
-        need: &[i64],
+        load: &Load,
         quotas: &[i64],
         ceiling: f64,
     ) -> Option<Purchase> {
@@ -285,7 +285,12 @@ impl<'p> Packer<'p> {
         if !items.clone().all(|item| item.sites.has(site)) {
             return None;
         }
-        let order = Order { need, quotas, waives_min_values: items.clone().any(|item| item.class.waives_min_values) };
+        let order = Order {
+            need: &load.used,
+            claims: &load.claims,
+            quotas,
+            waives_min_values: items.clone().any(|item| item.class.waives_min_values),
+        };
         let found = self
             .snapshot
             .market
@@ -299,7 +304,7 @@ impl<'p> Packer<'p> {
         let load = self.load(contents)?;
         self.items[contents.first()?.0].sites.iter().fold(None, |best: Option<Purchase>, site| {
             let ceiling = best.as_ref().map_or(ceiling, |best| best.price);
-            self.cheapest_at(site, contents, &load.used, quotas, ceiling).or(best)
+            self.cheapest_at(site, contents, &load, quotas, ceiling).or(best)
         })
     }
 }

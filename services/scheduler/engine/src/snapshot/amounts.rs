@@ -9,16 +9,23 @@ pub(crate) type Amounts = SmallVec<[i64; 4]>;
 /// Stands for "no limit". Requests are cut off just above it, so that an absurd one fits nowhere and overflows nothing.
 pub(crate) const PLENTY: i64 = 1 << 52;
 
-/// What a node can run out of: the resources that pods ask for, then the attachments of each limited CSI driver.
+/// What a node can run out of: the resources that pods ask for, the attachments of each limited CSI driver, and the
+/// [devices](super::devices) of DRA drivers.
 #[derive(Debug, Default)]
 pub(crate) struct Dimensions<'a> {
     pub resources: Vec<&'a str>,
     pub drivers: Vec<&'a str>,
+    pub devices: Vec<String>,
 }
 
 impl Dimensions<'_> {
     pub fn zero(&self) -> Amounts {
-        SmallVec::from_elem(0, self.resources.len() + self.drivers.len())
+        SmallVec::from_elem(0, self.resources.len() + self.drivers.len() + self.devices.len())
+    }
+
+    /// Each dimension of devices, with its driver.
+    pub fn of_devices(&self) -> impl Iterator<Item = (usize, &str)> {
+        (self.resources.len() + self.drivers.len()..).zip(self.devices.iter().map(String::as_str))
     }
 
     pub fn of_driver(&self, driver: &str) -> Option<usize> {
@@ -27,14 +34,15 @@ impl Dimensions<'_> {
 
     pub fn requests(&self, requests: &Resources) -> Amounts {
         let resources = self.resources.iter().map(|name| requests.get(name).clamp(0, PLENTY + 1));
-        resources.chain(self.drivers.iter().map(|_| 0)).collect()
+        resources.chain(std::iter::repeat_n(0, self.drivers.len() + self.devices.len())).collect()
     }
 
     /// Of `limits`, the first that names a driver decides.
     pub fn room(&self, allocatable: &Resources, limits: &[Option<&AttachLimits>]) -> Amounts {
         let limit = |driver: &str| limits.iter().flatten().find_map(|limits| limits.get(driver).copied());
         let resources = self.resources.iter().map(|name| allocatable.get(name).clamp(0, PLENTY));
-        resources.chain(self.drivers.iter().map(|driver| limit(driver).map_or(PLENTY, i64::from))).collect()
+        let attachments = self.drivers.iter().map(|driver| limit(driver).map_or(PLENTY, i64::from));
+        resources.chain(attachments).chain(self.devices.iter().map(|_| 0)).collect()
     }
 }
 

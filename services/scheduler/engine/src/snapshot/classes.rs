@@ -1,10 +1,12 @@
 //! Pods that the rules cannot tell apart are one class.
 
 use smallvec::SmallVec;
+use tenon_devices::DemandId;
 use tenon_model::{Brake, Effect, Operator, PodShape, PodTerm, Requirement, Spread, keys};
 
 use super::Basis;
 use super::amounts::Amounts;
+use super::devices::DeviceNeeds;
 use super::fit::{FitSpec, OrdinaryTypes};
 use super::groups::{Group, Members, Membership, Role, Rule};
 use super::limits::{MOST_ORDERED_TERMS, bounded, lightest_first};
@@ -16,6 +18,8 @@ use crate::interner::Interner;
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Class {
     pub requests: Amounts,
+    /// What its claims ask of a node's devices.
+    pub demand: Option<DemandId>,
     pub priority: i32,
     pub fit: usize,
     /// Its roles in groups that count by node.
@@ -33,6 +37,7 @@ pub(super) struct Likeness<'a> {
     /// An index into the distinct shapes.
     pub shape: usize,
     pub volumes: VolumeNeeds<'a>,
+    pub devices: Option<Box<DeviceNeeds<'a>>>,
     pub movable: bool,
     pub terminating: bool,
     pub refused: Option<Refused<'a>>,
@@ -76,6 +81,9 @@ impl<'a> Classes<'a> {
         for likeness in likenesses {
             let shape = shapes[likeness.shape];
             let mut levels = vec![all.hard_rules(basis, shape, &likeness.volumes, likeness.movable)];
+            if let Some(devices) = &likeness.devices {
+                all.add_claims(&mut levels[0], devices);
+            }
             if likeness.movable {
                 if likeness.refused.is_some() || likeness.brake.is_some() {
                     let held_back = (likeness.refused, likeness.brake);
@@ -106,7 +114,16 @@ impl<'a> Classes<'a> {
             let roles = roles.into_iter().filter(|it| groups[it.group].topology.is_none());
             let local = roles.filter(|role| !matches!(role.rule, Rule::Spread { .. })).collect();
             let (requests, fit, wide) = (daemon.requests.clone(), all.fits.intern(FitSpec::default()), SmallVec::new());
-            let class = Class { requests, priority: 0, fit, local, wide, waives_min_values: false, relaxed: None };
+            let class = Class {
+                requests,
+                demand: daemon.demand,
+                priority: 0,
+                fit,
+                local,
+                wide,
+                waives_min_values: false,
+                relaxed: None,
+            };
             all.of_daemon.push(all.classes.intern(class));
         }
         let mut ordinary = OrdinaryTypes::new(market);
@@ -114,6 +131,9 @@ impl<'a> Classes<'a> {
             let shape = shapes[likeness.shape];
             let claims = likeness.volumes.shared.iter().map(|it| it.key).chain(likeness.volumes.tied.iter().copied());
             let mut counted = membership.of(shape, likeness.terminating, claims);
+            counted.extend(
+                likeness.devices.iter().flat_map(|it| &it.shared).filter_map(|claim| membership.of_claim(claim)),
+            );
             // Pods that must share its node can do so only once it has gone.
             counted.retain(|it| {
                 !(likeness.terminating && groups[*it].rule == Rule::Together && groups[*it].topology.is_none())
@@ -125,10 +145,14 @@ impl<'a> Classes<'a> {
                 .iter()
                 .filter_map(|it| basis.dimensions.of_driver(it))
                 .for_each(|it| requests[it] += 1);
+            let demand = likeness.devices.as_ref().and_then(|it| it.demand);
+            if let Some((devices, demand)) = basis.devices.as_ref().zip(demand) {
+                devices.add_least(&basis.dimensions, demand, &mut requests);
+            }
             let mut relaxed = None;
             for level in levels {
                 let roles = roles(&groups, &counted, level);
-                let mut spec = fit_spec(level, &roles, &daemon_roles);
+                let mut spec = FitSpec { demand, ..fit_spec(level, &roles, &daemon_roles) };
                 let (local, wide): (SmallVec<[Role; 2]>, SmallVec<[Role; 2]>) =
                     roles.into_iter().partition(|role| groups[role.group].topology.is_none());
                 // It may have to share a node with a pod that needs such a type.
@@ -141,6 +165,7 @@ impl<'a> Classes<'a> {
                     (requests.clone(), shape.priority, level.waives_min_values);
                 relaxed = Some(all.classes.intern(Class {
                     requests,
+                    demand,
                     priority,
                     fit,
                     local,
@@ -190,6 +215,13 @@ impl<'a> Classes<'a> {
         }
         let obeyed = obeyed.into_iter().map(|group| (group, true)).collect();
         Level { reach: self.reaches.intern(reach), obeyed, waives_min_values: false }
+    }
+
+    fn add_claims(&mut self, level: &mut Level, devices: &DeviceNeeds<'a>) {
+        level.reach = self.narrowed(level.reach, |it| it.clauses.extend(devices.topology.iter().map(|it| it.to_vec())));
+        for claim in &devices.shared {
+            level.obeyed.push((self.group(Rule::Together, Members::Claiming(claim), keys::HOSTNAME), true));
+        }
     }
 
     /// Adds a level for each preference, the last to be given up first.

@@ -1,16 +1,18 @@
 //! The types that a class of pods may be bought.
 
 use rustc_hash::FxHashMap;
+use tenon_devices::DemandId;
 use tenon_model::keys;
 
 use super::market::{KindCache, Market, Order, Pool};
 use super::reach::Reach;
 use crate::bits::Bits;
 
-/// A reach, and how the class stands to the DaemonSets of a new node.
+/// A reach, the devices that one pod needs, and how the class stands to the DaemonSets of a new node.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct FitSpec {
     pub reach: usize,
+    pub demand: Option<DemandId>,
     pub shunned: Vec<usize>,
     /// One DaemonSet of each list must run there.
     pub sought: Vec<Vec<usize>>,
@@ -50,6 +52,12 @@ impl FitSpec {
                 self.shunned.iter().for_each(|daemon| kinds.subtract(&running[*daemon]));
                 for daemons in &self.sought {
                     kinds.intersect(&daemons.iter().flat_map(|daemon| running[*daemon].iter()).collect());
+                }
+                if let Some(demand) = self.demand {
+                    let offers = market.sites[*at].offers.iter().chain(market.sites[*at].withheld.iter());
+                    let holding =
+                        offers.filter(|it| kinds.has(it.kind) && market.holds(it.stock, &[(demand, 1)], None));
+                    *kinds = holding.map(|offer| offer.kind).collect();
                 }
                 // A reservation is paid for, whatever runs on it.
                 if self.avoids > Avoids::Nothing && market.sites[*at].reservation.is_none() {
@@ -91,7 +99,8 @@ impl<'m> OrdinaryTypes<'m> {
     /// must be so in each.
     fn will_do(&mut self, avoids: Avoids, spec: &FitSpec, reach: &Reach, requests: &[i64], by_zone: bool) -> bool {
         let market = self.market;
-        let order = Order { need: requests, quotas: &market.quotas, waives_min_values: spec.waives_min_values };
+        let order =
+            Order { need: requests, claims: &[], quotas: &market.quotas, waives_min_values: spec.waives_min_values };
         let (mut heaviest, mut is_served) = (FxHashMap::default(), FxHashMap::default());
         // The heaviest pools come first.
         for (at, kinds) in self.kinds.entry(spec.clone()).or_insert_with(|| spec.kinds(market, reach)).iter() {

@@ -39,6 +39,8 @@ pub(crate) enum Members<'a> {
     Matching(&'a [PodTerm]),
     Clashing(&'a HostPort),
     Mounting(&'a str),
+    /// The pods that use a ResourceClaim.
+    Claiming(&'a str),
 }
 
 /// A class's part in a group.
@@ -60,14 +62,15 @@ pub(super) struct Membership<'g, 'a> {
     groups: &'g [Group<'a>],
     by_label: FxHashMap<(&'a str, &'a str), Vec<usize>>,
     by_claim: FxHashMap<&'a str, Vec<usize>>,
+    by_resource_claim: FxHashMap<&'a str, usize>,
     by_port: FxHashMap<u16, Vec<usize>>,
     others: Vec<usize>,
 }
 
 impl<'g, 'a> Membership<'g, 'a> {
     pub fn new(cluster: &'a Cluster, groups: &'g [Group<'a>]) -> Self {
-        let (by_label, by_claim, by_port, others) = Default::default();
-        let mut index = Self { cluster, groups, by_label, by_claim, by_port, others };
+        let (by_label, by_claim, by_resource_claim, by_port, others) = Default::default();
+        let mut index = Self { cluster, groups, by_label, by_claim, by_resource_claim, by_port, others };
         for (id, group) in groups.iter().enumerate() {
             let selector = match group.members {
                 Members::Live(_, selector) => selector,
@@ -78,6 +81,10 @@ impl<'g, 'a> Membership<'g, 'a> {
                 }
                 Members::Mounting(claim) => {
                     index.by_claim.entry(claim).or_default().push(id);
+                    continue;
+                }
+                Members::Claiming(claim) => {
+                    index.by_resource_claim.insert(claim, id);
                     continue;
                 }
             };
@@ -94,6 +101,10 @@ impl<'g, 'a> Membership<'g, 'a> {
         index
     }
 
+    pub fn of_claim(&self, resource_claim: &str) -> Option<usize> {
+        self.by_resource_claim.get(resource_claim).copied()
+    }
+
     pub fn of(&self, shape: &'a PodShape, terminating: bool, claims: impl Iterator<Item = &'a str>) -> Vec<usize> {
         let labelled =
             shape.labels.iter().filter_map(|(key, value)| self.by_label.get(&(key.as_str(), value.as_str())));
@@ -105,7 +116,7 @@ impl<'g, 'a> Membership<'g, 'a> {
             Members::Live(namespace, selector) => !terminating && spread_counts(namespace, selector, shape),
             Members::Matching(terms) => terms.iter().all(|term| self.cluster.term_selects(term, shape)),
             Members::Clashing(port) => shape.host_ports.iter().any(|own| own.clashes_with(port)),
-            Members::Mounting(_) => true,
+            Members::Mounting(_) | Members::Claiming(_) => true,
         };
         let mut groups: Vec<_> = candidates.filter(is_member).collect();
         groups.sort_unstable();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
+use tenon_devices::Stock;
 use tenon_model::conditions::INITIALIZED;
 use tenon_model::timeouts::PLANNED_BINDING;
 use tenon_model::{Cluster, Effect, Labels, Node, NodeClaim, Resources, Taint, duration, keys};
@@ -81,6 +82,8 @@ pub(crate) struct Host<'a> {
     pub machine: Machine<'a>,
     pub taints: Vec<Taint>,
     pub outlook: Arc<Outlook<'a>>,
+    /// Those of its outlook, less what its bound pods and DaemonSets are yet to be given.
+    pub stocks: Vec<Stock>,
     /// It is booting, or its first pods may not have been bound yet.
     pub is_new: bool,
 }
@@ -92,6 +95,8 @@ pub(crate) struct Outlook<'a> {
     pub looks: Vec<Cow<'a, Labels>>,
     /// Allocatable. Before launch, the least that any offering leaves after its DaemonSets.
     pub room: Amounts,
+    /// The devices that it may turn out to have. Empty if no pod asks for any.
+    stocks: Vec<Stock>,
     /// Whether DaemonSets are taken off `room`.
     pub net_of_daemons: bool,
     /// The reservations that it may yet draw on.
@@ -114,7 +119,13 @@ impl<'a> Host<'a> {
             };
             let initialized = machine.claim.map(|claim| claim.status.conditions.true_since(INITIALIZED));
             let is_recent = |since| basis.input.now < duration::after(since, PLANNED_BINDING);
-            Self { machine: *machine, taints, outlook, is_new: initialized.is_some_and(|it| it.is_none_or(is_recent)) }
+            Self {
+                machine: *machine,
+                taints,
+                stocks: outlook.stocks.clone(),
+                outlook,
+                is_new: initialized.is_some_and(|it| it.is_none_or(is_recent)),
+            }
         };
         machines.iter().map(host).collect()
     }
@@ -156,7 +167,7 @@ fn observe<'a>(basis: &Basis<'a>, machine: &Machine<'a>) -> Outlook<'a> {
     let mut labels = machine.node.map_or_else(Cow::default, |node| Cow::Borrowed(&node.labels));
     let mut allocatable = machine.node.map_or_else(Cow::<Resources>::default, |node| Cow::Borrowed(&node.allocatable));
     let reported = basis.input.cluster.csi_nodes.get(machine.name()).map(|it| &it.limits);
-    let mut limits = vec![reported];
+    let (mut limits, mut booting_as) = (vec![reported], None);
     if let Some(claim) = machine.booting() {
         let mut all = promised_labels(claim);
         all.extend(labels.into_owned());
@@ -170,6 +181,7 @@ fn observe<'a>(basis: &Basis<'a>, machine: &Machine<'a>) -> Outlook<'a> {
         let promised = if claim.is_launched() { &claim.status.allocatable } else { &claim.requests };
         let kind = catalog.zip(labels.get(keys::INSTANCE_TYPE)).filter(|_| claim.is_launched());
         let kind = kind.and_then(|(catalog, name)| catalog.instance_types.iter().find(|kind| kind.name == *name));
+        booting_as = kind;
         let promised = kind.map_or(Cow::Borrowed(promised), |kind| basis.seen_room.of(claim.pool(), kind, promised));
         for (name, amount) in promised.iter() {
             if allocatable.get(name) == 0 {
@@ -182,7 +194,12 @@ fn observe<'a>(basis: &Basis<'a>, machine: &Machine<'a>) -> Outlook<'a> {
         let kind = catalog.and_then(|catalog| catalog.instance_types.iter().find(|kind| kind.name == *name));
         limits.extend(basis.seen_limits.of(name, kind.map(|kind| &kind.attach_limits)));
     }
-    Outlook { room: basis.dimensions.room(&allocatable, &limits), looks: vec![labels], ..Outlook::default() }
+    let (mut room, mut stocks) = (basis.dimensions.room(&allocatable, &limits), Vec::new());
+    if let Some(devices) = &basis.devices {
+        stocks.push(devices.of_machine(machine, booting_as));
+        devices.add_room(&basis.dimensions, stocks[0], &mut room);
+    }
+    Outlook { room, stocks, looks: vec![labels], ..Outlook::default() }
 }
 
 /// What holds for every offering that an unlaunched claim allows; `None` if the catalogue has none.
@@ -197,10 +214,10 @@ fn foresee<'a>(basis: &Basis<'a>, claim: &'a NodeClaim) -> Option<Outlook<'a>> {
     let mut outlook = Outlook { net_of_daemons: true, ..Outlook::default() };
     let (mut looks, mut overheads) = (Interner::default(), Vec::new());
     for kind in catalog.instance_types.iter().filter(|kind| names.iter().all(|rule| rule.allows(Some(&kind.name)))) {
-        let limits = basis.seen_limits.of(&kind.name, Some(&kind.attach_limits));
-        let allocatable = basis.dimensions.room(&basis.seen_room.of(claim.pool(), kind, &kind.allocatable), &limits);
+        let (allocatable, stock) = basis.room_of(claim.pool(), kind);
         for offering in kind.offerings.iter().filter(|it| kind.can_meet(it, &rules, |key| !promised.contains_key(key)))
         {
+            outlook.stocks.extend((basis.devices.is_some() && !outlook.stocks.contains(&stock)).then_some(stock));
             let id = offering.reservation.as_ref().map(|reservation| reservation.id.as_str());
             outlook.reservations.extend(id.filter(|id| !outlook.reservations.contains(id)));
             let options = |(key, stable): &(&str, &str)| -> SmallVec<[Option<&str>; 2]> {

@@ -6,13 +6,16 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use tenon_devices::{DemandId, Stock};
 use tenon_model::{Catalog, Cause, Labels, NodePool, ObservedTaints, Offering, Requirement, keys};
 
 use super::amounts::{Amounts, fits};
+use super::devices::{Claims, Devices};
 use super::labels::{UNNAMED, canonical};
 use super::open_labels::{Chosen, VariantIndex};
 use super::prepaid::Prepaid;
@@ -33,6 +36,8 @@ pub(crate) struct Market<'a> {
     /// All of each commitment, and what is left of each limit and each reservation.
     pub quotas: Vec<i64>,
     pub prepaid: Prepaid<'a>,
+    /// `None` if no pod asks for any.
+    pub devices: Option<Rc<Devices<'a>>>,
 }
 
 #[derive(Debug)]
@@ -54,6 +59,7 @@ pub(crate) struct Pool<'a> {
     pub min_values: Vec<MinValues<'a>>,
     /// By type.
     pub allocatable: Vec<Amounts>,
+    pub stocks: Vec<Stock>,
     /// The types that are bought only for pods which no other fits.
     pub last_resort: Bits,
     /// Those that come before them, but after all others: see [`lasting`](super::lasting).
@@ -109,6 +115,8 @@ pub(crate) struct Offer<'a> {
     pub prepaid: i64,
     /// Allocatable, less DaemonSets.
     pub room: Amounts,
+    /// Its devices, less those of DaemonSets.
+    pub stock: Stock,
     pub source: &'a Offering,
 }
 
@@ -150,6 +158,8 @@ impl Purchase {
 #[derive(Clone, Copy)]
 pub(crate) struct Order<'o> {
     pub need: &'o [i64],
+    /// Those of one pod alone may be left out, since its fit has only types that hold them.
+    pub claims: &'o Claims,
     pub quotas: &'o [i64],
     pub waives_min_values: bool,
 }
@@ -239,14 +249,24 @@ impl<'a> Market<'a> {
             && self.pools[site.pool].limits.iter().all(|limit| limit.charges[offer.kind] <= quotas[limit.quota])
     }
 
+    /// Whether a node's devices hold some claims, and `more` as well.
+    #[inline]
+    pub fn holds(&self, stock: Stock, claims: &Claims, more: Option<(DemandId, u32)>) -> bool {
+        (claims.is_empty() && more.is_none()) || self.devices.as_ref().is_some_and(|it| it.holds(stock, claims, more))
+    }
+
     /// The cheapest way to fill an order at a site with a type that `accepts`, if it costs less than `ceiling`.
     pub fn cheapest(&self, at: usize, order: Order, ceiling: f64, accepts: impl Fn(usize) -> bool) -> Option<Purchase> {
         let (site, pool) = (&self.sites[at], self.pool_of(at));
         if !fits(order.need, &site.most_room) {
             return None;
         }
-        let suits =
-            |it: &Offer| fits(order.need, &it.room) && accepts(it.kind) && self.can_afford(site, it, order.quotas);
+        let suits = |it: &Offer| {
+            fits(order.need, &it.room)
+                && accepts(it.kind)
+                && self.can_afford(site, it, order.quotas)
+                && self.holds(it.stock, order.claims, None)
+        };
         let offer = site.offers.iter().take_while(|offer| offer.price < ceiling).position(suits)?;
         let mut listed: SmallVec<[usize; 8]> = SmallVec::from_elem(site.offers[offer].kind, 1);
         if !pool.min_values.is_empty() && !order.waives_min_values && site.reservation.is_none() {

@@ -4,6 +4,7 @@
 pub(crate) mod amounts;
 pub(crate) mod by_site;
 mod classes;
+pub(crate) mod devices;
 mod fit;
 pub(crate) mod groups;
 mod hosts;
@@ -19,15 +20,18 @@ mod room;
 mod volumes;
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tenon_model::{CPU, Cause, MEMORY, PODS, Pod, PodShape, cause, keys};
+use tenon_devices::{DemandId, Stock};
+use tenon_model::{CPU, Cause, InstanceType, MEMORY, PODS, Pod, PodShape, keys};
 
 use self::amounts::{Amounts, Dimensions};
 use self::by_site::BySite;
 pub(crate) use self::classes::Class;
 use self::classes::{Classes, Likeness};
+use self::devices::{Claims, Demands, Devices};
 use self::fit::FitSpec;
 use self::groups::{Group, Topology};
 pub(crate) use self::hosts::{Host, Machine};
@@ -37,10 +41,10 @@ use self::prepaid::Prepaid;
 use self::reach::{Reach, Refused};
 use self::room::SeenRoom;
 use self::volumes::{SeenLimits, Volumes};
-use crate::Input;
 use crate::bits::Bits;
 use crate::interner::Interner;
 use crate::on_demand::Floor;
+use crate::{Input, bookings};
 
 pub(crate) struct Snapshot<'a> {
     pub input: Input<'a>,
@@ -86,12 +90,14 @@ struct Basis<'a> {
     daemons: Vec<Daemon<'a>>,
     seen_limits: SeenLimits<'a>,
     seen_room: SeenRoom<'a>,
+    devices: Option<Rc<Devices<'a>>>,
 }
 
 struct Daemon<'a> {
     shape: &'a PodShape,
     reach: Reach<'a>,
     requests: Amounts,
+    demand: Option<DemandId>,
 }
 
 /// The pods that matter, sorted into likenesses.
@@ -104,6 +110,8 @@ struct Census<'a> {
     residents: Vec<(usize, usize)>,
     /// By DaemonSet: the hosts that run its pod, and the newest of those pods.
     daemons: Vec<(Bits, Option<&'a Pod>)>,
+    /// The bound pods that may have devices, each with its host.
+    device_users: Vec<(usize, &'a Pod)>,
 }
 
 impl<'a> Snapshot<'a> {
@@ -112,10 +120,10 @@ impl<'a> Snapshot<'a> {
         let machines = Machine::all(input.cluster);
         let named = machines.iter().enumerate().filter(|(_, machine)| machine.node.is_some());
         let host_by_name: FxHashMap<_, _> = named.map(|(index, machine)| (machine.name(), index)).collect();
-        let mut census = Census::new(input, &machines, &host_by_name, is_movable);
-        let basis = Basis::new(input, &census, &machines);
+        let (mut census, demands) = Census::new(input, &machines, &host_by_name, is_movable);
+        let basis = Basis::new(input, &census, demands, &machines);
 
-        let hosts = Host::all(&basis, &machines);
+        let mut hosts = Host::all(&basis, &machines);
         let staying = hosts.iter().filter(|host| !host.machine.is_leaving());
         let promised: Vec<_> = staying.flat_map(|host| host.outlook.reservations.iter().copied()).collect();
         let market = Market::new(&basis, &promised, Prepaid::new(input, &machines));
@@ -128,6 +136,16 @@ impl<'a> Snapshot<'a> {
             let lacking =
                 (0..hosts.len()).filter(|host| !running.has(*host) && hosts[*host].may_be_within(&daemon.reach));
             awaited.extend(lacking.map(|host| (host, *class)));
+        }
+        if let Some(devices) = &basis.devices {
+            for (host, pod) in &census.device_users {
+                hosts[*host].stocks.iter_mut().for_each(|stock| *stock = devices.after_bound(*stock, pod));
+            }
+            for (host, demand) in
+                awaited.iter().filter_map(|(host, class)| Some((*host, classes.classes[*class].demand?)))
+            {
+                hosts[host].stocks.iter_mut().for_each(|stock| *stock = devices.after(*stock, demand));
+            }
         }
         let mut cache = KindCache::default();
         let topology =
@@ -164,6 +182,11 @@ impl<'a> Snapshot<'a> {
         self.hosts_within(self.fits[class.fit].reach).has(host)
     }
 
+    /// Whether a host's devices hold some claims and one pod more, whatever type it turns out to be.
+    pub fn host_holds(&self, host: usize, claims: &Claims, demand: DemandId) -> bool {
+        self.hosts[host].stocks.iter().all(|stock| self.market.holds(*stock, claims, Some((demand, 1))))
+    }
+
     /// By site, the types whose labels, taints and DaemonSets suit a fit.
     pub fn kinds(&self, fit: usize) -> &BySite<Bits> {
         let spec = &self.fits[fit];
@@ -198,7 +221,7 @@ impl<'a> Census<'a> {
         machines: &[Machine],
         host_by_name: &FxHashMap<&str, usize>,
         is_movable: impl Fn(&Pod, Option<&Machine>) -> bool,
-    ) -> Self {
+    ) -> (Self, Demands<'a>) {
         let cluster = input.cluster;
         // In a burst kube-scheduler takes minutes to try every pod, and its verdict on one replica holds for the rest.
         let pending = cluster.pods.values().filter(|pod| pod.is_pending());
@@ -214,30 +237,31 @@ impl<'a> Census<'a> {
             }
         }
         let volumes = Volumes::new(cluster, present.iter().map(|(pod, ..)| *pod));
+        let mut demands = Demands::new(cluster, present.iter().map(|(pod, ..)| *pod));
         let sets = cluster.daemon_sets.keys().enumerate();
         let sets: FxHashMap<_, _> = sets.filter_map(|(index, key)| Some((key.split_once('/')?, index))).collect();
 
         let mut census = Self { daemons: vec![Default::default(); cluster.daemon_sets.len()], ..Self::default() };
         let mut shapes = FxHashMap::default();
         for (pod, host, movable) in present {
-            let (shape, set) = *shapes.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| {
+            let (shape, set, uses_devices) = *shapes.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| {
                 census.shapes.push(&pod.shape);
                 let owner = pod.shape.owner.as_ref().filter(|owner| owner.kind == "DaemonSet");
                 let set = owner.and_then(|owner| sets.get(&(pod.shape.namespace.as_str(), owner.name.as_str())));
-                (census.shapes.len() - 1, set.copied())
+                (census.shapes.len() - 1, set.copied(), cluster.uses_devices(&pod.shape))
             });
             let (volumes, mut obstacle) = volumes.needs(pod);
             let terminating = pod.deleted.is_some() && !movable;
             let refusal = cluster.rejection_of(pod).filter(|_| movable);
             let refused = refusal.map(|refusal| Refused { rejection: refusal, pools: refusal.pools_closed_to(pod) });
             let brake = cluster.brake_on(pod, input.now).filter(|_| movable);
-            let class = census.likenesses.intern(Likeness { shape, volumes, movable, terminating, refused, brake });
+            let devices = (movable && uses_devices).then(|| demands.of_pod(pod));
+            let devices = devices.and_then(|it| it.map(Box::new).map_err(|why| obstacle.get_or_insert(why)).ok());
+            census.device_users.extend(host.filter(|_| uses_devices).map(|host| (host, pod)));
+            let likeness = Likeness { shape, volumes, devices, movable, terminating, refused, brake };
+            let class = census.likenesses.intern(likeness);
             if movable {
-                obstacle = obstacle.or_else(|| limits::excess(&pod.shape));
-                if pod.shape.resource_claims {
-                    obstacle =
-                        Some(cause!(UnsupportedPod, "it has dynamic resource (DRA) claims, which are not supported"));
-                }
+                obstacle = obstacle.or_else(|| limits::excess(&pod.shape)).or_else(|| bookings::obstacle(cluster, pod));
                 census.pods.push(MovablePod { pod, class, host, obstacle });
             } else if let Some(host) = host {
                 census.residents.push((host, class));
@@ -247,12 +271,12 @@ impl<'a> Census<'a> {
                 }
             }
         }
-        census
+        (census, demands)
     }
 }
 
 impl<'a> Basis<'a> {
-    fn new(input: Input<'a>, census: &Census<'a>, machines: &[Machine<'a>]) -> Self {
+    fn new(input: Input<'a>, census: &Census<'a>, mut demands: Demands<'a>, machines: &[Machine<'a>]) -> Self {
         let cluster = input.cluster;
         let (mut vocabulary, mut resources, mut drivers) = (Vocabulary::default(), BTreeSet::new(), BTreeSet::new());
         for likeness in census.likenesses.iter() {
@@ -264,6 +288,7 @@ impl<'a> Basis<'a> {
                 continue;
             }
             vocabulary.add_shape(shape, &likeness.volumes.topology);
+            vocabulary.add_terms(likeness.devices.iter().flat_map(|it| &it.topology).copied().flatten());
             vocabulary.add_terms(likeness.refused.into_iter().flat_map(|it| &it.rejection.elsewhere));
             if likeness.volumes.shared.iter().any(|claim| claim.unbound) {
                 vocabulary.add_topology_key(keys::ZONE);
@@ -286,11 +311,28 @@ impl<'a> Basis<'a> {
 
         let usual = [CPU, MEMORY, PODS];
         let resources = usual.into_iter().chain(resources.into_iter().filter(|name| !usual.contains(name))).collect();
-        let dimensions = Dimensions { resources, drivers: drivers.into_iter().collect() };
-        let daemon =
-            |(shape, requests)| Daemon { shape, reach: Reach::of(shape), requests: dimensions.requests(requests) };
-        let daemons = sets.into_iter().map(daemon).collect();
+        let daemon_demands: Vec<_> = sets.iter().map(|(shape, _)| demands.of_daemon(shape)).collect();
+        let devices = Devices::new(input, demands, machines).map(Rc::new);
+        let counted = devices.iter().flat_map(|it| it.counted_drivers()).collect();
+        let dimensions = Dimensions { resources, drivers: drivers.into_iter().collect(), devices: counted };
+        let daemon = |((shape, requests), demand)| Daemon {
+            shape,
+            reach: Reach::of(shape),
+            requests: dimensions.requests(requests),
+            demand,
+        };
+        let daemons = sets.into_iter().zip(daemon_demands).map(daemon).collect();
         let (seen_limits, seen_room) = (SeenLimits::new(cluster), SeenRoom::new(input, machines));
-        Self { input, vocabulary, dimensions, daemons, seen_limits, seen_room }
+        Self { input, vocabulary, dimensions, daemons, seen_limits, seen_room, devices }
+    }
+
+    /// What a new node of a type has for its pods and DaemonSets.
+    fn room_of(&self, pool: Option<&'a str>, kind: &'a InstanceType) -> (Amounts, Stock) {
+        let limits = self.seen_limits.of(&kind.name, Some(&kind.attach_limits));
+        let mut room = self.dimensions.room(&self.seen_room.of(pool, kind, &kind.allocatable), &limits);
+        let Some(devices) = &self.devices else { return (room, Stock::default()) };
+        let stock = devices.template(pool, kind);
+        devices.add_room(&self.dimensions, stock, &mut room);
+        (room, stock)
     }
 }

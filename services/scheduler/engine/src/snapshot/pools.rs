@@ -30,7 +30,8 @@ impl<'a> Market<'a> {
         let mut pools: Vec<_> = basis.input.cluster.pools.values().collect();
         pools.sort_by_key(|pool| Reverse(pool.weight));
         let quotas = prepaid.commitments.0.iter().map(|it| it.quantity).collect();
-        let (mut market, mut reservations) = (Self { quotas, prepaid, ..Self::default() }, FxHashMap::default());
+        let (mut market, mut reservations) =
+            (Self { quotas, prepaid, devices: basis.devices.clone(), ..Self::default() }, FxHashMap::default());
         for pool in pools {
             match catalog_of(basis.input, pool) {
                 Ok(catalog) => market.add_pool(basis, pool, catalog, &mut reservations),
@@ -69,10 +70,8 @@ impl<'a> Market<'a> {
         let implied = fixed.iter().filter(|(key, _)| provided.contains(key.as_str()));
         filters.extend(implied.map(|(key, value)| Requirement::new(key, Operator::In, [value])));
 
-        let room = |kind: &InstanceType| {
-            let allocatable = basis.seen_room.of(Some(&source.name), kind, &kind.allocatable);
-            basis.dimensions.room(&allocatable, &basis.seen_limits.of(&kind.name, Some(&kind.attach_limits)))
-        };
+        let (allocatable, stocks) =
+            catalog.instance_types.iter().map(|it| basis.room_of(Some(&source.name), it)).unzip();
         let limits = self.limits(basis.input, source, catalog);
         let variants = variants(&basis.vocabulary, &open, basis.input.cluster.pools.len());
         self.pools.push(Pool {
@@ -87,7 +86,8 @@ impl<'a> Market<'a> {
             limits,
             node_cost: source.node_cost().unwrap_or(0.0),
             min_values: rules.iter().filter_map(|(key, rules)| min_values(catalog, key, rules, &provided)).collect(),
-            allocatable: catalog.instance_types.iter().map(room).collect(),
+            allocatable,
+            stocks,
             unsuitable: Bits::default(),
             last_resort: last_resort(basis.input, source, catalog),
         });
@@ -168,6 +168,7 @@ impl<'a> Market<'a> {
                         price: source.price + pool.node_cost,
                         prepaid: 0,
                         room: pool.allocatable[kind].clone(),
+                        stock: pool.stocks[kind],
                         source,
                     };
                     Arc::make_mut(if open { &mut site.offers } else { &mut site.withheld }).push(offer);
@@ -217,6 +218,10 @@ fn net_of_daemons<'a>(basis: &Basis, mut site: Site<'a>) -> Site<'a> {
     for offer in offers.iter_mut().chain(withheld.iter_mut()) {
         for (daemon, _) in basis.daemons.iter().zip(&site.daemons).filter(|(_, kinds)| kinds.has(offer.kind)) {
             add(&mut offer.room, &daemon.requests, -1);
+            if let Some((devices, demand)) = basis.devices.as_ref().zip(daemon.demand) {
+                offer.stock = devices.after(offer.stock, demand);
+                devices.free(&basis.dimensions, &[offer.stock]).for_each(|(at, free)| offer.room[at] = free);
+            }
         }
     }
     withheld.extend(offers.extract_if(.., |offer| offer.room.iter().any(|room| *room < 0)));

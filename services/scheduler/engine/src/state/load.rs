@@ -1,6 +1,7 @@
 //! What the pods on one node add up to.
 
 use smallvec::SmallVec;
+use tenon_devices::DemandId;
 
 use crate::snapshot::Class;
 use crate::snapshot::amounts::{Amounts, add};
@@ -33,12 +34,14 @@ impl Tally {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Load {
     pub used: Amounts,
+    /// The demands of the pods that are not bound yet, each with their number.
+    pub claims: Vec<(DemandId, u32)>,
     tallies: SmallVec<[(usize, Tally); 6]>,
 }
 
 impl Load {
     pub fn new(used: Amounts) -> Self {
-        Self { used, tallies: SmallVec::new() }
+        Self { used, claims: Vec::new(), tallies: SmallVec::new() }
     }
 
     pub fn tally(&self, group: usize) -> Tally {
@@ -48,6 +51,9 @@ impl Load {
     /// Adds `by` pods of a class, or takes them away.
     pub fn change(&mut self, class: &Class, bound: bool, by: i32) {
         add(&mut self.used, &class.requests, by.into());
+        if let Some(demand) = class.demand.filter(|_| !bound) {
+            self.claim(demand, by);
+        }
         for role in &class.local {
             let at = self.tallies.iter().position(|(own, _)| *own == role.group).unwrap_or_else(|| {
                 self.tallies.push((role.group, Tally::default()));
@@ -60,6 +66,14 @@ impl Load {
                 self.used[dimension] += i64::from(tally.members.min(1)) - i64::from(before.min(1)) - i64::from(by);
             }
         }
+    }
+
+    fn claim(&mut self, demand: DemandId, by: i32) {
+        match self.claims.iter_mut().find(|(own, _)| *own == demand) {
+            Some((_, count)) => *count = count.saturating_add_signed(by),
+            None => self.claims.push((demand, by.max(0) as u32)),
+        }
+        self.claims.retain(|(_, count)| *count > 0);
     }
 
     /// What one more pod of a class would take.

@@ -15,6 +15,8 @@
 mod load;
 mod rules;
 
+use std::collections::BTreeSet;
+
 pub(crate) use self::load::{Load, Tally};
 pub(crate) use self::rules::Rigor;
 use crate::bits::Bits;
@@ -123,6 +125,14 @@ impl<'s> State<'s> {
                 );
             }
         }
+        // What bound pods hold is on record, and may be more than the least that they need.
+        if let Some(devices) = &snapshot.market.devices {
+            for (node, host) in state.nodes.iter_mut().zip(&snapshot.hosts) {
+                for (at, free) in devices.free(&snapshot.dimensions, &host.stocks) {
+                    node.load.used[at] = host.outlook.room[at] - free;
+                }
+            }
+        }
         state
     }
 
@@ -202,6 +212,20 @@ impl<'s> State<'s> {
                 self.record(Change::Freeze(topology));
             }
         }
+    }
+
+    /// The spreads over nodes in which some place would not survive a new node that is empty.
+    pub fn crowded_spreads(&self) -> BTreeSet<usize> {
+        let places = self.log.iter().filter_map(|change| match change {
+            Change::Assignment(node, assignment) => Some((&self.nodes[*node].load, assignment.class)),
+            _ => None,
+        });
+        let crowded = places.flat_map(|(load, class)| {
+            self.snapshot.classes[class].local.iter().filter(|role| {
+                matches!(role.rule, Rule::Spread { max_skew, .. } if role.obeys && load.tally(role.group).members > max_skew)
+            })
+        });
+        crowded.map(|role| role.group).collect()
     }
 
     pub fn frozen_topologies(&self) -> impl Iterator<Item = usize> {

@@ -17,7 +17,7 @@ pub(crate) enum Rigor {
 }
 
 impl State<'_> {
-    /// Whether a node as it is has the labels, taints and room for one more pod of a class.
+    /// Whether a node as it is has the labels, taints, room and devices for one more pod of a class.
     pub fn has_room(&self, node: usize, class: &Class) -> bool {
         let (own, room) = (&self.nodes[node], self.room(node));
         let holds = |need: &[i64]| {
@@ -40,6 +40,16 @@ impl State<'_> {
                         && self.snapshot.kinds(class.fit)[it.site].has(self.snapshot.market.offer(it).kind)
                 }
             }
+            && self.has_devices(node, class)
+    }
+
+    #[inline]
+    pub fn has_devices(&self, node: usize, class: &Class) -> bool {
+        let (own, market) = (&self.nodes[node], &self.snapshot.market);
+        class.demand.is_none_or(|demand| match &own.purchase {
+            Some(purchase) => market.holds(market.offer(purchase).stock, &own.load.claims, Some((demand, 1))),
+            None => self.snapshot.host_holds(node, &own.load.claims, demand),
+        })
     }
 
     /// Whether the pods of a node, which add up to `load`, let a pod of a class join them.

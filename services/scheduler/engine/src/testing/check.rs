@@ -98,7 +98,7 @@ impl<'a> Checker<'a> {
 
     fn needs_node(&self, pod: &Pod) -> bool {
         let Some(node) = pod.node_name.as_ref().and_then(|name| self.cluster.nodes.get(name)) else {
-            return pod.is_pending();
+            return pod.needs_room();
         };
         let claim = self.claim_of(node);
         let blocks =
@@ -232,18 +232,21 @@ impl<'a> Checker<'a> {
             seen.chain(self.cluster.learnt_limits.get(outcome.kind.name.as_str())).flat_map(|it| it.limits.clone());
         let attach_limits = learnt.chain(outcome.kind.attach_limits.clone()).collect();
         let (taints, allocatable) = (spec.taints.clone(), outcome.kind.allocatable.clone());
-        Machine { name: name.to_owned(), labels, taints, allocatable, attach_limits, ..Machine::default() }
+        let devices = outcome.kind.devices.iter().map(|pool| (String::new(), pool.clone())).collect();
+        Machine { name: name.to_owned(), labels, taints, allocatable, attach_limits, devices, ..Machine::default() }
     }
 
     fn existing_node(&self, node: &Node) -> Machine<'a> {
         let claim = self.claim_of(node);
         let bound = self.cluster.pods.values().filter(|pod| pod.node_name.as_ref() == Some(&node.name));
+        let slices = self.cluster.slices.values().filter(|slice| slice.node.as_ref() == Some(&node.name));
         let mut machine = Machine {
             name: node.name.to_string(),
             labels: node.labels.clone(),
             taints: node.taints.iter().filter(|taint| taint.key != keys::UNSCHEDULABLE_TAINT).cloned().collect(),
             allocatable: node.allocatable.clone(),
             attach_limits: self.cluster.csi_nodes.get(&node.name).map(|it| it.limits.clone()).unwrap_or_default(),
+            devices: slices.map(|slice| (slice.pool.clone(), DevicePool::clone(&slice.content))).collect(),
             leaving: node.deleted.is_some() || claim.is_some_and(NodeClaim::is_leaving),
             bound: bound.filter(|pod| !pod.terminal && !self.needs_node(pod)).map(|pod| &**pod).collect(),
             ..Machine::default()

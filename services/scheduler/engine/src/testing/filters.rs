@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tenon_model::*;
 
+use super::devices;
 use crate::Input;
 
 /// One thing that a provider may launch for a claim.
@@ -55,6 +56,8 @@ pub(super) struct Machine<'a> {
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     pub attach_limits: AttachLimits,
+    /// With the name of each pool.
+    pub devices: Vec<(String, DevicePool)>,
     pub leaving: bool,
     pub bound: Vec<&'a Pod>,
     /// The DaemonSets whose pods are yet to come.
@@ -88,12 +91,12 @@ fn require(holds: bool, fault: impl Into<String>) -> Result<(), String> {
 /// The filters that look at one node only.
 pub(super) fn fits_node(cluster: &Cluster, pod: &Pod, node: &Machine) -> Result<(), String> {
     require(!node.leaving, "the node is leaving")?;
-    require(!pod.shape.resource_claims, "it has resource claims")?;
     require(node.accepts(&pod.shape), "labels or taints rule the node out")?;
     for (resource, amount) in pod.shape.requests.iter().filter(|(_, amount)| *amount > 0) {
         let others = node.shapes(pod).map(|shape| i128::from(shape.requests.get(resource))).sum::<i128>();
+        let room = Some(node.allocatable.get(resource)).filter(|room| *room > 0);
         require(
-            others + i128::from(amount) <= node.allocatable.get(resource).into(),
+            others + i128::from(amount) <= room.unwrap_or_else(|| devices::backing(cluster, node, resource)).into(),
             format!("too little {resource}"),
         )?;
     }
@@ -108,7 +111,7 @@ pub(super) fn fits_node(cluster: &Cluster, pod: &Pod, node: &Machine) -> Result<
         let limit = driver.and_then(|driver| node.attach_limits.get(driver));
         require(limit.is_none_or(|limit| attached.len() <= *limit as usize), "too many volumes")?;
     }
-    Ok(())
+    devices::fit(cluster, pod, node)
 }
 
 fn volume<'c>(cluster: &'c Cluster, claim: &str) -> Option<(&'c [NodeTerm], Option<&'c str>)> {
@@ -143,6 +146,7 @@ pub(super) fn fits_among(
     nodes: &[Machine],
     turn: Turn,
 ) -> Result<(), String> {
+    require(!devices::is_parted(pod, node, nodes), "its claim is used on another node")?;
     for other in nodes {
         let repels = |a: &PodShape, b| {
             a.anti_affinity.iter().any(|it| node.shares(&it.topology_key, other) && selects(cluster, it, b))

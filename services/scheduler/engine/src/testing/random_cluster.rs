@@ -59,22 +59,22 @@ fn port(port: u16) -> HostPort {
     HostPort { ip: String::new(), port, protocol: "TCP".into() }
 }
 
-struct Dice(Random);
+pub(super) struct Dice(pub Random);
 
 impl Dice {
-    fn between(&mut self, least: usize, most: usize) -> usize {
+    pub fn between(&mut self, least: usize, most: usize) -> usize {
         least + self.0.below(most - least + 1)
     }
 
-    fn chance(&mut self, percent: usize) -> bool {
+    pub fn chance(&mut self, percent: usize) -> bool {
         self.0.below(100) < percent
     }
 
-    fn maybe<T>(&mut self, percent: usize, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
+    pub fn maybe<T>(&mut self, percent: usize, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
         self.chance(percent).then(|| make(self))
     }
 
-    fn pick<T: Clone>(&mut self, items: &[T]) -> T {
+    pub fn pick<T: Clone>(&mut self, items: &[T]) -> T {
         items[self.0.below(items.len())].clone()
     }
 

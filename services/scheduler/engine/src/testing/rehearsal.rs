@@ -48,6 +48,7 @@ impl Scenario {
             self.cluster.claims.remove(&removal.claim);
             self.cluster.nodes.remove(&removal.node);
             self.cluster.csi_nodes.remove(&removal.node);
+            self.cluster.slices.retain(|_, slice| slice.node.as_ref() != Some(&removal.node));
             self.cluster.pods.retain(|_, pod| pod.node_name.as_ref() != Some(&removal.node));
         }
     }
@@ -57,7 +58,8 @@ impl Scenario {
         let mut claim = NodeClaim::clone(&self.cluster.claims[name]);
         let kinds = &self.catalogs[&claim.spec.node_class].instance_types;
         let kind = kinds.iter().find(|kind| kind.name == claim.labels[keys::INSTANCE_TYPE]);
-        let limits = kind.map(|kind| kind.attach_limits.clone()).unwrap_or_default();
+        let (limits, devices) = kind.map(|kind| (kind.attach_limits.clone(), kind.devices.clone())).unwrap_or_default();
+        self.publish(name, &devices);
         let own = labels([(keys::HOSTNAME, name), (keys::REGISTERED, "true"), (keys::INITIALIZED, "true")]);
         let node = Node {
             name: name.clone(),

@@ -62,6 +62,9 @@ impl Scenario {
     pub fn add_node(&mut self, name: &str, kind: &str, zone: &str, pool: Option<&str>) {
         let kinds = &self.catalogs[&node_class()].instance_types;
         let kind = kinds.iter().find(|it| it.name == kind).expect("the type is in the catalogue");
+        self.cluster
+            .slices
+            .extend(ResourceSlice::of_node(&name.into(), &kind.devices).map(|it| (it.name.clone(), it.into())));
         let own = kind.labels.iter().map(|(key, values)| (key.clone(), values[0].clone()));
         let mut node = Node {
             name: name.into(),
@@ -104,16 +107,19 @@ impl Scenario {
     }
 
     /// Binds the pods that a plan places on nodes that exist, as kube-scheduler would.
+    ///
+    /// # Panics
+    /// If a pod's claims cannot be allocated there.
     pub fn bind(&mut self, plan: &Plan) {
         self.cluster = super::check::regrouped(self.input(), plan);
-        for (node, pods) in plan.placements.iter().filter_map(|it| Some((it.node.as_ref()?, &it.pods))) {
-            for pod in pods {
-                self.add_pod(Pod {
-                    node_name: Some(node.clone()),
-                    unschedulable: false,
-                    ..Pod::clone(&self.cluster.pods[&pod.key])
-                });
-            }
+        let placements = plan.placements.iter().filter_map(|it| Some((it.node.as_ref()?, &it.pods)));
+        let pods: Vec<_> = placements
+            .flat_map(|(node, pods)| pods.iter().map(move |pod| (pod, node)))
+            .map(|(pod, node)| (self.cluster.pods[&pod.key].clone(), node))
+            .collect();
+        pods.iter().for_each(|(pod, _)| self.cluster.free_claims_of(pod));
+        for (pod, node) in pods {
+            assert!(self.bind_pod(Pod::clone(&pod), node), "{} gets no devices on {node}", pod.key);
         }
     }
 

@@ -40,7 +40,7 @@ fn each_hold_keeps_the_node_and_names_itself() {
         ("PodDisruptionBudget default/web allows no eviction", |it| add_pdb(it, "web", 0)),
         ("two PodDisruptionBudgets", |it| ["one", "two"].into_iter().for_each(|name| add_pdb(it, name, 1))),
         ("only Ready replica", |it| it.add_pod(Pod { ready: false, ..bound_pod("sick", "full", app("web", 0)) })),
-        ("(DRA)", |it| run(it, "idle", &[PodShape { resource_claims: true, ..app("web", 1) }])),
+        ("resource claim of a kind", |it| run(it, "idle", &[PodShape { has_unknown_claims: true, ..app("web", 1) }])),
         ("default/web could bear on it", |it| add_unreadable(it, Kind::Pdb, "default/web")),
         ("idle could bear on it", |it| add_unreadable(it, Kind::NodeClaim, "idle")),
         ("disk could bear on it", |it| {

@@ -1,6 +1,7 @@
 //! `disrupt` through its public interface. Every plan here also passes the independent checker.
 
 mod consolidation;
+mod devices;
 mod features;
 mod holds;
 mod pricing;

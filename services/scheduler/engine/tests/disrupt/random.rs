@@ -7,10 +7,11 @@ use tenon_model::conditions::DRIFTED;
 use super::*;
 
 const CLUSTERS: u64 = 500;
+const CLUSTERS_WITH_CLAIMS: u64 = 300;
 
 /// A random cluster that has grown in two steps, lost some pods, and gained some protections and drift.
 fn worn_cluster(seed: u64, random: &mut StdRng) -> Scenario {
-    let mut scenario = random_cluster(seed);
+    let mut scenario = if seed < CLUSTERS { random_cluster(seed) } else { random_cluster_with_claims(seed) };
     let later: Vec<_> = scenario.cluster.pods.extract_if(.., |_, pod| pod.is_pending() && random.random()).collect();
     for pods in [Vec::new(), later] {
         scenario.cluster.pods.extend(pods);
@@ -43,7 +44,7 @@ fn worn_cluster(seed: u64, random: &mut StdRng) -> Scenario {
 #[test]
 fn plans_pass_the_checker_and_come_to_rest() {
     let mut consolidations = 0;
-    for seed in 0..CLUSTERS {
+    for seed in 0..CLUSTERS + CLUSTERS_WITH_CLAIMS {
         let mut random = StdRng::seed_from_u64(seed);
         let mut scenario = worn_cluster(seed, &mut random);
         let (pods, nodes) = (workload_pods(&scenario), scenario.cluster.claims.len());

@@ -199,12 +199,12 @@ fn the_reason_names_the_rule_for_each_pool() {
 }
 
 #[test]
-fn absurd_amounts_and_dynamic_resources_leave_other_pods_unharmed() {
+fn absurd_amounts_and_unknown_claims_leave_other_pods_unharmed() {
     let mut scenario = standard();
     scenario.add_pods("huge", 3, shape("huge", i64::MAX, 64));
-    scenario.add_pods("dra", 1, PodShape { resource_claims: true, ..shape("dra", 100, 64) });
+    scenario.add_pods("dra", 1, PodShape { has_unknown_claims: true, ..shape("dra", 100, 64) });
     scenario.add_pods("empty", 3, PodShape { requests: Resources::default(), ..shape("empty", 0, 0) });
     let plan = solve(&scenario);
     assert_eq!((kinds(&plan), plan.unschedulable.len()), (vec!["S"], 2));
-    assert!(plan.unschedulable[0].reason.contains("DRA"));
+    assert!(plan.unschedulable[0].reason.contains("resource claim of a kind"));
 }

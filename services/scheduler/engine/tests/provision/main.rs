@@ -3,10 +3,12 @@
 mod capacity;
 mod checker;
 mod choice;
+mod devices;
 mod in_flight;
 mod price;
 mod random;
 mod rejections;
+mod requests;
 mod topology;
 mod turnover;
 mod volumes;

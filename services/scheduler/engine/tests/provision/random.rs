@@ -6,8 +6,17 @@ const CLUSTERS: u64 = 3000;
 
 #[test]
 fn plans_pass_the_checker_and_need_no_second_round() {
-    for seed in 0..CLUSTERS {
-        let scenario = random_cluster(seed);
+    hold_for(CLUSTERS, random_cluster);
+}
+
+#[test]
+fn so_do_plans_for_pods_with_claims() {
+    hold_for(CLUSTERS / 3, random_cluster_with_claims);
+}
+
+fn hold_for(clusters: u64, cluster: fn(u64) -> Scenario) {
+    for seed in 0..clusters {
+        let scenario = cluster(seed);
         let plan = scenario.provision();
         assert_eq!(check(scenario.input(), &plan), [], "seed {seed}");
         for launched in [false, true] {
@@ -31,5 +40,10 @@ fn plans_pass_the_checker_and_need_no_second_round() {
 fn the_same_input_gives_the_same_plan() {
     for seed in 0..100 {
         assert_eq!(random_cluster(seed).provision(), random_cluster(seed).provision(), "seed {seed}");
+        assert_eq!(
+            random_cluster_with_claims(seed).provision(),
+            random_cluster_with_claims(seed).provision(),
+            "seed {seed}"
+        );
     }
 }

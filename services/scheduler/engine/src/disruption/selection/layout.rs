@@ -204,7 +204,10 @@ impl<'s> Layout<'s> {
             Some(domain) => self.spreads[*spread].can_even_out(Some((domain, role))),
             None => !role.obeys,
         };
-        set.hosts.has(slot.host) && slot.load.headroom(set.class) > 0 && set.spreads.iter().all(is_even)
+        set.hosts.has(slot.host)
+            && slot.load.headroom(set.class) > 0
+            && set.spreads.iter().all(is_even)
+            && set.class.demand.is_none_or(|demand| self.snapshot.host_holds(slot.host, &slot.load.claims, demand))
     }
 
     pub fn take_in(&mut self, slot: usize, set: usize) {
