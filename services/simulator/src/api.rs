@@ -32,6 +32,8 @@ pub struct Unseen {
     pub workloads: BTreeSet<usize>,
     /// The nodes that may lack a DaemonSet's pod.
     pub by_daemon_sets: BTreeSet<Key>,
+    /// The pods with claims that have ended.
+    pub by_claim_controller: Vec<Arc<Pod>>,
 }
 
 #[derive(Default)]
@@ -107,6 +109,11 @@ impl ApiServer {
                 _ => {}
             }
         }
+        if let Some(Object::Pod(pod)) = old.filter(|_| self.objects.pods.get(key).is_none_or(|pod| pod.terminal))
+            && pod.claim_keys().next().is_some()
+        {
+            self.unseen.by_claim_controller.push(pod);
+        }
         if matches!(kind, Kind::Pod | Kind::Node) || (kind == Kind::NodeClaim && stored.object.is_none()) {
             self.unseen.by_kubelets.insert((kind, key.clone()));
         }
@@ -171,6 +178,7 @@ fn may_open(old: Option<&Object>, new: Option<&Object>) -> bool {
             (&old.taints, old.cordoned, &old.labels) != (&new.taints, new.cordoned, &new.labels)
         }
         (Some(Object::Pod(_) | Object::Node(_)), None) | (None, Some(Object::Node(_))) => true,
+        (Some(Object::ResourceClaim(_)), _) | (_, Some(Object::ResourceSlice(_))) => true,
         _ => false,
     }
 }

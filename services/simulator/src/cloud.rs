@@ -11,7 +11,7 @@ use tenon_core::provider::{
 };
 use tenon_engine::testing::one_of;
 use tenon_model::conditions::READY;
-use tenon_model::{Catalogs, Condition, InstanceType, Key, NodeClaim, Offering, Requirement, Status, keys};
+use tenon_model::{Catalogs, Condition, DevicePool, InstanceType, Key, NodeClaim, Offering, Requirement, Status, keys};
 
 use crate::faults::Faults;
 use crate::scenario::Fault;
@@ -22,6 +22,8 @@ pub struct Machine {
     /// `None` once its Node has been made, or if it never will be.
     pub joins: Option<Timestamp>,
     pub has_undeclared_taint: bool,
+    /// Those that its drivers are yet to publish.
+    pub devices: Vec<DevicePool>,
     pub ends: Option<Timestamp>,
 }
 
@@ -170,7 +172,13 @@ impl Cloud {
         let has_undeclared_taint = at.faults.has(Fault::UndeclaredTaint);
         self.machines.insert(
             instance.provider_id.clone(),
-            Machine { instance: instance.clone(), joins, has_undeclared_taint, ends: None },
+            Machine {
+                instance: instance.clone(),
+                joins,
+                has_undeclared_taint,
+                devices: kind.devices.clone(),
+                ends: None,
+            },
         );
         Ok(instance)
     }

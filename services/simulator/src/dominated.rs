@@ -75,6 +75,7 @@ impl Scenario {
 
 fn dominates((a, cheap): &(&InstanceType, Prices), (b, dear): &(&InstanceType, Prices)) -> bool {
     b.allocatable.fits_in(&a.allocatable)
+        && (b.devices.is_empty() || b.devices == a.devices)
         && dear.iter().all(|(key, price)| cheap.get(key).is_some_and(|own| own <= price))
 }
 

@@ -1,11 +1,14 @@
 //! A scenario from a seed.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-use tenon_engine::testing::{catalogs, instance_type, one_of, pod_term, pool, shape, spread};
+use tenon_engine::testing::{
+    self, catalogs, claiming, gpu_type, gpus, instance_type, one_of, pod_term, pool, shape, spread,
+};
 use tenon_model::{
     Budget, BudgetSize, CPU, DaemonSet, DoNotDisrupt, NodePool, Object, Owner, PodShape, Toleration, keys,
 };
@@ -49,7 +52,25 @@ pub fn scenario(seed: u64) -> Scenario {
     let mut strays = 0..1;
     scenario.script.retain(|(_, it)| *it != Happening::StrayMachine || strays.next().is_some());
     scenario.script.push((random.random_range(0..3), draw_fault(random, &scenario)));
+    if random.random_bool(0.25) {
+        draw_devices(random, &mut scenario);
+    }
     scenario
+}
+
+/// Gives the larger types GPUs, and some workloads a claim for each pod.
+fn draw_devices(random: &mut StdRng, scenario: &mut Scenario) {
+    let kinds = scenario.catalogs.values_mut().flat_map(|it| &mut Arc::make_mut(it).instance_types[1..]);
+    kinds.zip([2, 4]).for_each(|(kind, count)| kind.devices = gpu_type("", count, 0.0).devices);
+    let mut claims = testing::Scenario::new(vec![], []);
+    for workload in scenario.workloads.iter_mut().step_by(2) {
+        let spec = claiming([gpus(random.random_range(1..=2), None)]);
+        workload.shape = claims.with_claim(workload.shape.clone(), spec, false);
+    }
+    let objects = claims.cluster.objects();
+    scenario
+        .objects
+        .extend(objects.filter(|it| matches!(it, Object::DeviceClass(_) | Object::ResourceClaimTemplate(_))));
 }
 
 fn daemon_set() -> Object {

@@ -10,6 +10,7 @@ use tenon_model::{BudgetSize, CPU, DoNotDisrupt, Key, NodeClaim, Object, Pod, ke
 
 use crate::api::ApiServer;
 use crate::cloud::Cloud;
+use crate::devices::has_published;
 use crate::kube_scheduler::is_open_to;
 use crate::scenario::{Workload, WorkloadKind};
 use crate::time::seconds_after;
@@ -154,7 +155,9 @@ impl Invariants {
         ensure(!pod.ready || serving >= least, Invariant::KeepsServing, || {
             format!("{} leaves {serving} of {least}", pod.key)
         })?;
-        let has_place = api.objects.nodes.values().any(|it| *it.name != *node && is_open_to(pod, it));
+        let has_devices = |node| pod.shape.resource_claims.is_empty() || has_published(&api.objects, node);
+        let has_place =
+            api.objects.nodes.values().any(|it| *it.name != *node && is_open_to(pod, it) && has_devices(&it.name));
         ensure(has_place || pod.shape.released.is_some(), Invariant::HasSomewhereToGo, || {
             format!("{} has not", pod.key)
         })

@@ -8,6 +8,7 @@ use tenon_model::{Effect, Key, Kind, Node, Object, Owner, Pod, PodShape, Taint, 
 
 use crate::api::ApiServer;
 use crate::cloud::{Cloud, Machine};
+use crate::devices;
 use crate::faults::Faults;
 use crate::scenario::{Fault, WorkloadKind};
 use crate::time::seconds_after;
@@ -18,6 +19,8 @@ const NOT_READY: &str = "node.kubernetes.io/not-ready";
 /// From a machine's end until its Node is NotReady, and until that is deleted.
 const MISSED_AFTER: u64 = 20;
 const DELETED_AFTER: u64 = 60;
+/// From a Node's joining until its drivers have published.
+const DRIVERS_AFTER: u64 = 15;
 
 #[derive(Default)]
 pub struct Kubelets {
@@ -50,6 +53,12 @@ impl Kubelets {
             if machine.joins.take_if(|time| self.has_come(*time, now)).is_some() && !machine.instance.is_terminating {
                 self.join(api, machine);
             }
+            let node = (!machine.devices.is_empty()).then(|| api.objects.nodes.get(&*machine.instance.provider_id));
+            if let Some(node) = node.flatten().cloned()
+                && self.has_come(seconds_after(node.created, DRIVERS_AFTER), now)
+            {
+                devices::publish(api, &node.name, &std::mem::take(&mut machine.devices));
+            }
         }
         let of_machines = self.next.take();
         let mut due = std::mem::take(&mut api.unseen.by_kubelets);
@@ -62,6 +71,7 @@ impl Kubelets {
                 None if kind == Kind::NodeClaim => {
                     due.extend(api.objects.nodes.keys().map(|it| (Kind::Node, it.clone())))
                 }
+                None if kind == Kind::Node => devices::withdraw(api, &key),
                 Some(Object::Node(node)) => self.tend_node(api, &node, cloud.machines.contains_key(&node.provider_id)),
                 Some(Object::Pod(pod)) => match pod.node_name.as_ref().map(|name| api.objects.nodes.get(name)) {
                     Some(None) => api.remove(Kind::Pod, &pod.key),
@@ -79,6 +89,7 @@ impl Kubelets {
             }
             self.timers.extend(self.next.take().map(|time| (time, (kind, key))));
         }
+        std::mem::take(&mut api.unseen.by_claim_controller).iter().for_each(|pod| devices::release(api, pod));
         of_machines.into_iter().chain(self.timers.first().map(|(time, _)| *time)).min()
     }
 

@@ -22,7 +22,7 @@ const DECISION_AGE: u64 = 15;
 /// For so many seconds a search that found nothing is not repeated on the same state. Here no catalogue changes.
 const SAME_ANSWER: u64 = 1800;
 const WORKERS: usize = 2;
-const WATCHED: [Kind; 12] = {
+const WATCHED: [Kind; 16] = {
     use Kind::*;
     [
         NodePool,
@@ -37,6 +37,10 @@ const WATCHED: [Kind; 12] = {
         Pdb,
         Namespace,
         Commitment,
+        DeviceClass,
+        ResourceSlice,
+        ResourceClaim,
+        ResourceClaimTemplate,
     ]
 };
 

@@ -1,7 +1,7 @@
 //! The real core and the real engine, on virtual time and in one thread, against a model of Kubernetes and a cloud.
 //!
 //! ```text
-//! scenario ─▶ world ─┬─ leader ─ requests ─┬─▶ api ◀─ workloads, kube_scheduler, kubelets
+//! scenario ─▶ world ─┬─ leader ─ requests ─┬─▶ api ◀─ workloads, kube_scheduler, kubelets, devices
 //!    ▲               └─ invariants         └─▶ cloud
 //!   draw
 //! ```
@@ -10,6 +10,7 @@
 
 mod api;
 mod cloud;
+mod devices;
 mod dominated;
 mod draw;
 mod faults;

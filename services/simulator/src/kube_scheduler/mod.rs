@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use rand::rngs::StdRng;
-use tenon_model::{Key, Pod, PodShape};
+use tenon_model::{Key, Object, Pod, PodShape};
 
 pub use self::filters::{Attempt, is_open_to};
 use crate::api::ApiServer;
@@ -42,13 +42,19 @@ impl KubeScheduler {
         let mut refused: Option<Arc<PodShape>> = None;
         self.busy_until = millis_after(api.now, ATTEMPT_MILLIS * queue.len().min(AT_ONCE) as u64);
         let is_through = queue.len() <= AT_ONCE;
-        for pod in queue.into_iter().take(AT_ONCE) {
+        for mut pod in queue.into_iter().take(AT_ONCE) {
             let is_plain = pod.nominated_node_name.is_none();
             let is_hopeless = is_plain && refused.as_ref().is_some_and(|it| Arc::ptr_eq(it, &pod.shape));
             let node = if is_hopeless { None } else { choose(api, &pod, random) };
             refused = (node.is_none() && is_plain).then(|| pod.shape.clone());
             self.attempts += 1;
             self.failed.insert(pod.key.clone(), (self.attempts, api.openings));
+            if let Some(node) = node.as_ref().filter(|_| api.objects.uses_devices(&pod.shape))
+                && let Some((claiming, claims)) = tenon_devices::allocate(&api.objects, &pod, node)
+            {
+                claims.into_iter().for_each(|claim| api.put(Object::ResourceClaim(claim.into())));
+                pod = claiming.into();
+            }
             if node.is_some() || !is_plain || !pod.unschedulable {
                 api.edit_pod(&pod, |it| {
                     (it.unschedulable, it.node_name, it.nominated_node_name) = (node.is_none(), node, None)
