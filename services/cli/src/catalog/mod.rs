@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail};
 use tenon_catalog::Saved;
-use tenon_compat::FeatureGates;
 use tenon_model::{CPU, Catalog, InstanceType, MEMORY, NodeClassRef, Operator, PODS, Requirement, keys, quantity};
 
 use crate::BadInput;
@@ -69,7 +68,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut notes = Notes::default();
     let mut objects = Objects::read(&args.files, args.kubeconfig.as_ref(), &args.source, &mut notes).await?;
     objects.documents.retain(|it| ["NodePool", "NodeClass", Saved::KIND].iter().any(|kind| it.kind().ends_with(kind)));
-    let loaded = objects.load(&args.source, &FeatureGates::default(), &mut notes).await?;
+    let loaded = objects.load(&args.source, &Default::default(), &mut notes).await?;
     if args.drafts.is_wanted() {
         let drafts = args.drafts.draft(&loaded.catalogs, &mut notes).map_err(BadInput::new)?;
         notes.tell();

@@ -35,6 +35,17 @@ pub struct Options {
     pub without_controller_manager: bool,
     /// Record each write by the user `autoscaler`, or by a ServiceAccount, in [`ControlPlane::audit_log`].
     pub audit: bool,
+    /// Kubernetes' feature gates to turn on.
+    pub feature_gates: Vec<&'static str>,
+}
+
+impl Options {
+    fn gates_flag(&self) -> String {
+        format!(
+            "--feature-gates={}",
+            Vec::from_iter(self.feature_gates.iter().map(|it| format!("{it}=true"))).join(",")
+        )
+    }
 }
 
 /// etcd, kube-apiserver, kube-scheduler and kube-controller-manager. Dropping it kills them and removes their files.
@@ -74,7 +85,7 @@ impl ControlPlane {
         if options.without_controller_manager {
             plane.wait_for("/api/v1/namespaces/default").await?;
         } else {
-            plane.start_controller_manager(programs)?;
+            plane.start_controller_manager(programs, &options)?;
             plane.wait_for("/api/v1/namespaces/default/serviceaccounts/default").await?;
         }
         Ok(plane)
@@ -165,10 +176,11 @@ impl ControlPlane {
         port: u16,
     ) -> anyhow::Result<()> {
         let (etcd, port) = (format!("--etcd-servers={etcd}"), format!("--secure-port={port}"));
-        let audit_log = format!("--audit-log-path={AUDIT_LOG}");
+        let (audit_log, gates) = (format!("--audit-log-path={AUDIT_LOG}"), options.gates_flag());
         let mut args = vec![
             &etcd,
             &port,
+            &gates,
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
@@ -209,13 +221,17 @@ impl ControlPlane {
         config.insert("clientConnection".into(), json!({"kubeconfig": self.kubeconfig, "qps": 1000, "burst": 2000}));
         config.insert("leaderElection".into(), json!({"leaderElect": false}));
         self.write("kube-scheduler.json", &config.into())?;
-        self.spawn(&programs.kube_scheduler, &["--config=kube-scheduler.json", "--secure-port=0"])
+        self.spawn(
+            &programs.kube_scheduler,
+            &["--config=kube-scheduler.json", "--secure-port=0", &options.gates_flag()],
+        )
     }
 
-    fn start_controller_manager(&mut self, programs: &Programs) -> anyhow::Result<()> {
+    fn start_controller_manager(&mut self, programs: &Programs, options: &Options) -> anyhow::Result<()> {
         let args = [
             &format!("--kubeconfig={}", self.kubeconfig.display()),
             "--leader-elect=false",
+            &options.gates_flag(),
             "--secure-port=0",
             "--kube-api-qps=1000",
             "--kube-api-burst=2000",

@@ -9,8 +9,7 @@ use k8s_openapi::api::scheduling::v1::PriorityClass;
 use tenon_k8s::crds::Quantities;
 use tenon_model::quantity;
 
-use super::inventory::namespace;
-use crate::manifest::{Document, Notes};
+use crate::manifest::{Document, Notes, namespace};
 
 #[derive(Default)]
 pub(super) struct Admission {

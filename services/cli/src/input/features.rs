@@ -1,4 +1,4 @@
-//! The features behind gates, as cluster-state would see to them.
+//! Requests, and the features behind gates, as cluster-state would see to them.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub(super) fn apply_gates(cluster: &mut Cluster, gates: &FeatureGates, notes: &m
     }
     if is_off(Gate::CapacityBuffer, !cluster.buffers.is_empty(), "CapacityBuffers") {
         cluster.buffers.clear();
-        cluster.headroom.clear();
+        cluster.headroom.retain(|_, room| !room.is_for_buffer());
     }
     if is_off(Gate::StaticCapacity, cluster.pools.values().any(|pool| pool.replicas.is_some()), "static pools") {
         for pool in cluster.pools.values_mut().filter(|pool| pool.replicas.is_some()) {
@@ -35,8 +35,8 @@ pub(super) fn apply_gates(cluster: &mut Cluster, gates: &FeatureGates, notes: &m
 
 pub(super) fn size_buffers(cluster: &mut Cluster, workloads: &Workloads, notes: &mut Notes) {
     for buffer in cluster.buffers.clone().into_values() {
-        let (Owner { kind, name }, (namespace, _)) = (&buffer.source, buffer.key.split_once('/').unwrap_or_default());
-        let sized = match (&buffer.invalid, workloads.described_by(namespace, &buffer.source)) {
+        let Owner { kind, name } = &buffer.source;
+        let sized = match (&buffer.invalid, workloads.described_by(buffer.namespace(), &buffer.source)) {
             (Some(fault), _) => Err(fault.clone()),
             (None, None) => Err(format!("the input has no {kind} {name} in its namespace")),
             (None, Some((shape, scale))) => buffer.headroom(shape.clone(), scale),
@@ -44,6 +44,24 @@ pub(super) fn size_buffers(cluster: &mut Cluster, workloads: &Workloads, notes: 
         let sized =
             sized.inspect_err(|why| notes.add(format!("CapacityBuffer {}: it keeps no room: {why}", buffer.key)));
         cluster.insert(Object::Headroom(sized.unwrap_or_else(|_| buffer.no_headroom()).into()));
+    }
+}
+
+pub(super) fn size_requests(cluster: &mut Cluster, workloads: &Workloads, notes: &mut Notes) {
+    for request in cluster.requests.clone().into_values().filter(|it| it.is_open() && it.invalid.is_none()) {
+        let shapes = tenon_core::request_templates(&request).map(|source| {
+            let shape = workloads.described_by(request.namespace(), &source).map(|(shape, _)| Arc::new(shape.clone()));
+            shape.ok_or(source.name)
+        });
+        match shapes.collect::<Result<Vec<_>, _>>() {
+            Ok(shapes) => cluster
+                .headroom
+                .extend(request.headroom(shapes, 0).into_iter().map(|it| (it.buffer.clone(), it.into()))),
+            Err(name) => notes.add(format!(
+                "ProvisioningRequest {}: it gets no room: the input has no PodTemplate {name} in its namespace",
+                request.key
+            )),
+        }
     }
 }
 

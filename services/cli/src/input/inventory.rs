@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, Pod};
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolume, Pod, Service};
 use k8s_openapi::api::policy::v1::PodDisruptionBudgetSpec;
+use k8s_openapi::api::resource::v1::{DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice};
 use k8s_openapi::api::storage::v1::CSINode;
 use tenon_k8s::compact::Compact;
-use tenon_k8s::crds::{CapacityBuffer, Commitment, NodeClaim, NodeOverlay, NodePool};
-use tenon_model::{self as model, Catalogs, Cluster, Object};
+use tenon_k8s::crds::{CapacityBuffer, Commitment, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest};
+use tenon_model::{self as model, Catalogs, Cluster, Object, Spread};
 
 use super::admission::Admission;
 use super::budgets::Budgets;
@@ -18,8 +19,8 @@ use super::volumes::Volumes;
 pub(crate) use super::workloads::Declared;
 use super::workloads::Workloads;
 use super::{features, nodes, rollouts};
-use crate::manifest::kinds::{NODE_CLASSES, PLANNED};
-use crate::manifest::{Document, Notes, fields, kustomize, template};
+use crate::manifest::kinds::{DEVICES, NODE_CLASSES, PLANNED};
+use crate::manifest::{Document, Notes, fields, kustomize, namespace, template};
 use crate::text::{count, nearest};
 
 /// Kinds that change how other objects are read, and so go first.
@@ -46,8 +47,10 @@ impl Declarations {
 pub(super) fn cluster(
     mut documents: Vec<Document>,
     catalogs: &Catalogs,
+    default_spread: &[Spread],
     notes: &mut Notes,
 ) -> anyhow::Result<(Cluster, Declarations)> {
+    documents.retain(|document| document.kind() != "Service" || !default_spread.is_empty());
     keep_planned_kinds(&mut documents, notes);
     rollouts::resolve(&mut documents)?;
     // What exists comes before what is applied over it.
@@ -80,7 +83,12 @@ pub(super) fn cluster(
     let Inventory { mut cluster, admission, volumes, mut workloads, budgets } = inventory;
     workloads.autoscale();
     features::size_buffers(&mut cluster, &workloads, notes);
+    features::size_requests(&mut cluster, &workloads, notes);
     workloads.expand(&mut cluster, &admission, &volumes, notes)?;
+    for mut pod in Vec::from_iter(cluster.pods.values().take_while(|_| !default_spread.is_empty()).cloned()) {
+        cluster.apply_default_spread(&mut pod, default_spread);
+        cluster.insert(Object::Pod(pod));
+    }
     nodes::add_missing_claims(&mut cluster, notes);
     volumes.assume_ephemeral_classes(&mut cluster, notes);
     budgets.settle(&mut cluster);
@@ -103,6 +111,11 @@ fn keep_planned_kinds(documents: &mut Vec<Document>, notes: &mut Notes) {
                 )),
                 None => *ignored.entry(kind.to_owned()).or_default() += 1,
             }
+        }
+        // Before v1beta2, claims and slices had another layout.
+        if let Some((DEVICES, version)) = document.api_version().filter(|(_, it)| !["v1", "v1beta2"].contains(it)) {
+            notes.add(format!("{}: it was ignored, because it is {version} and not v1", document.label()));
+            return false;
         }
         PLANNED.iter().any(|planned| planned.matches(document))
     });
@@ -135,6 +148,12 @@ impl Inventory {
             "NodePool" => setting::<NodePool>(&document, notes)?,
             "NodeOverlay" => setting::<NodeOverlay>(&document, notes)?,
             "CapacityBuffer" => setting::<CapacityBuffer>(&document, notes)?,
+            "ProvisioningRequest" => setting::<ProvisioningRequest>(&document, notes)?,
+            "DeviceClass" => document.decode::<DeviceClass>(notes)?.compact()?,
+            "ResourceSlice" => document.decode::<ResourceSlice>(notes)?.compact()?,
+            "ResourceClaimTemplate" => document.decode::<ResourceClaimTemplate>(notes)?.compact()?,
+            "ResourceClaim" => self.resource_claim(&document, notes)?,
+            "Service" => document.decode::<Service>(notes)?.compact()?,
             "Commitment" => document.decode::<Commitment>(notes)?.compact()?,
             "HorizontalPodAutoscaler" => return self.workloads.add_autoscaler(&document, notes),
             "PodTemplate" => return self.workloads.add_template(&document, notes),
@@ -155,6 +174,12 @@ impl Inventory {
         };
         self.cluster.insert(object);
         Ok(())
+    }
+
+    /// Applying a claim's manifest again does not take its devices away.
+    fn resource_claim(&self, document: &Document, notes: &mut Notes) -> anyhow::Result<Object> {
+        let claim = document.decode::<ResourceClaim>(notes)?.compact()?;
+        Ok(self.cluster.get(claim.kind(), &claim.key()).filter(|_| !document.is_stored()).unwrap_or(claim))
     }
 
     fn daemon_set(&self, document: &Document, notes: &mut Notes) -> anyhow::Result<Object> {
@@ -197,10 +222,6 @@ impl Inventory {
     }
 }
 
-pub(super) fn namespace(stated: &Option<String>) -> &str {
-    stated.as_deref().filter(|name| !name.is_empty()).unwrap_or("default")
-}
-
 /// A faulty one in a file is the user's to mend. One that a cluster holds is a fact, and has no effect.
 fn setting<K: Compact>(document: &Document, notes: &mut Notes) -> anyhow::Result<Object> {
     let object = document.decode::<K>(notes)?.compact()?;
@@ -208,6 +229,7 @@ fn setting<K: Compact>(document: &Document, notes: &mut Notes) -> anyhow::Result
         Object::NodePool(pool) => pool.invalid.clone().or_else(|| pool.budget_fault()),
         Object::NodeOverlay(overlay) => overlay.invalid.clone(),
         Object::Buffer(buffer) => buffer.invalid.clone(),
+        Object::ProvisioningRequest(request) => request.invalid.clone(),
         _ => None,
     };
     if let Some(fault) = &fault {

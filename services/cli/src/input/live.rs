@@ -33,7 +33,7 @@ pub(crate) async fn read(
     let (mut documents, mut forbidden) = (Vec::new(), Vec::new());
     for kind in PLANNED.iter().filter(|it| wanted(it.kind)).chain(&NODE_CLASSES) {
         match list(client, kind, &mut documents).await {
-            Err(kube::Error::Api(status)) if status.code == 404 && kind.is_custom() => {}
+            Err(kube::Error::Api(status)) if status.code == 404 && kind.may_be_absent() => {}
             Err(kube::Error::Api(status)) if status.code == 403 && kind.is_optional() => forbidden.push(kind.kind),
             listed => listed.with_context(|| format!("listing each {}", kind.kind))?,
         }

@@ -21,6 +21,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use tenon_compat::{FeatureGates, Gate};
 use tenon_engine::{Input, Options};
+use tenon_k8s::compact::SchedulerConfig;
 use tenon_model::{Catalogs, Cluster, Key};
 
 use self::catalog::{Classes, Source};
@@ -40,12 +41,23 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig: Option<PathBuf>,
 
-    /// As the services take them. Static pools, NodeOverlays and CapacityBuffers count unless they are turned off here
-    #[arg(long, env = "FEATURE_GATES", value_name = "NAME=BOOL,...", default_value = "", hide_default_value = true)]
-    pub(crate) feature_gates: FeatureGates,
+    #[command(flatten)]
+    pub(crate) settings: Settings,
 
     #[command(flatten)]
     pub(crate) source: Source,
+}
+
+/// The services' flags that bear on a plan.
+#[derive(Default, clap::Args)]
+pub(crate) struct Settings {
+    /// As the services take them. Static pools, NodeOverlays and CapacityBuffers count unless they are turned off here
+    #[arg(long, env = "FEATURE_GATES", value_name = "NAME=BOOL,...", default_value = "", hide_default_value = true)]
+    feature_gates: FeatureGates,
+
+    /// kube-scheduler's default topology spread, as cluster-state takes it
+    #[arg(long, env = "SCHEDULER_CONFIG", value_name = "YAML", default_value = "", hide_default_value = true)]
+    scheduler_config: SchedulerConfig,
 }
 
 /// Objects in today's versions, and the time of the snapshot if there was one among them.
@@ -103,11 +115,13 @@ impl Objects {
         Ok(objects)
     }
 
-    pub(crate) async fn load(self, source: &Source, gates: &FeatureGates, notes: &mut Notes) -> anyhow::Result<Loaded> {
+    pub(crate) async fn load(self, source: &Source, settings: &Settings, notes: &mut Notes) -> anyhow::Result<Loaded> {
+        let (gates, spread) = (&settings.feature_gates, &settings.scheduler_config.default_spread);
         let Self { mut documents, taken } = self;
         let catalogs = source.catalogs(&Classes::take(&mut documents).map_err(BadInput::new)?, notes).await?;
         let memories: Vec<_> = documents.extract_if(.., |document| live::memory(document).is_some()).collect();
-        let (mut cluster, declarations) = inventory::cluster(documents, &catalogs, notes).map_err(BadInput::new)?;
+        let (mut cluster, declarations) =
+            inventory::cluster(documents, &catalogs, spread, notes).map_err(BadInput::new)?;
         let now = taken.unwrap_or_else(Timestamp::now);
         for document in &memories {
             if let Some(Err(error)) = live::memory(document).map(|text| tenon_core::recall(text, &mut cluster, now)) {

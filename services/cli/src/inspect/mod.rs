@@ -2,6 +2,7 @@
 //!
 //! They decide nothing either: what the leader thought comes from its [`records`].
 
+mod devices;
 pub(crate) mod explain;
 pub(crate) mod history;
 mod machine;
@@ -9,6 +10,7 @@ mod objects;
 mod pending;
 mod prices;
 mod records;
+mod request;
 mod style;
 pub(crate) mod top;
 

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use anyhow::Context;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use kube::api::ListParams;
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{Config, Event};
 use kube::runtime::{WatchStreamExt, watcher};
@@ -71,6 +72,11 @@ pub(super) fn follow<K: Compact>(
         }))
     });
     updates.map(|update| update.map_err(plainly).with_context(|| format!("reading {}", K::plural(&())))).boxed()
+}
+
+/// Whether the cluster has a kind, and the user may list it.
+pub(super) async fn is_readable<K: Compact>(client: &Client) -> bool {
+    every::<K>(client).list_metadata(&ListParams::default().limit(1)).await.is_ok()
 }
 
 fn plainly(error: watcher::Error) -> anyhow::Error {

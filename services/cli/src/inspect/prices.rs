@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use kube::Client;
-use tenon_compat::FeatureGates;
 use tenon_engine::{Bill, Input};
 use tenon_model::{Catalogs, Cluster};
 
@@ -41,7 +40,7 @@ pub(super) async fn load(
 ) -> anyhow::Result<(Loaded, Catalogs)> {
     let notes = &mut Notes::default();
     let objects = Objects::of_cluster(live::read(client, wanted, home, notes).await?);
-    let loaded = objects.load(source, &FeatureGates::default(), notes).await?;
+    let loaded = objects.load(source, &Default::default(), notes).await?;
     let catalogs = tenon_engine::apply_overlays(&loaded.cluster, loaded.catalogs.clone()).0;
     Ok((loaded, catalogs))
 }

@@ -10,11 +10,13 @@ use super::{Document, Notes};
 use crate::text::nearest;
 
 /// The annotations that are kept, by prefix. Others may hold anything, the whole applied manifest included.
-const ANNOTATIONS: [&str; 9] = [
+const ANNOTATIONS: [&str; 11] = [
     "karpenter.sh/",
     "tenon.dev/",
     tenon_model::keys::SAFE_TO_EVICT,
     tenon_model::keys::DELETION_COST,
+    tenon_model::keys::CONSUMES_REQUEST[0],
+    tenon_model::keys::CONSUMES_REQUEST[1],
     "kubernetes.io/config.mirror",
     "storageclass.beta.kubernetes.io/is-default-class",
     "storageclass.kubernetes.io/is-default-class",

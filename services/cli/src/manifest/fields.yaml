@@ -56,6 +56,8 @@ Pod:
     conditions: &conditions {type: all, status: all, reason: all}
     containerStatuses: &resized {name: all, resources: all, allocatedResources: all}
     initContainerStatuses: *resized
+    resourceClaimStatuses: all
+    extendedResourceClaimStatus: all
 
 DaemonSet:
   metadata: *metadata
@@ -133,6 +135,25 @@ AKSNodeClass:
   metadata: *metadata
   spec: {imageFamily: all, kubelet: all, maxPods: all, osDiskSizeGB: all, security: all}
 CapacityBuffer: {metadata: *metadata, spec: all}
+ProvisioningRequest:
+  metadata: *metadata
+  spec:
+    podSets: all
+    provisioningClassName: all
+    parameters: {noRetry: all, ValidUntilSeconds: all, processorInstance: all}
+  status: {conditions: {type: all, status: all, reason: all, message: all, lastTransitionTime: all}}
+Service: {metadata: *metadata, spec: {selector: all}}
+
+# A driver's own configuration is left out.
+DeviceClass: {metadata: *metadata, spec: {selectors: all, extendedResourceName: all}}
+ResourceSlice: {metadata: *metadata, spec: all}
+ResourceClaim:
+  metadata: *metadata
+  spec: &devices {devices: {requests: all, constraints: all}}
+  status:
+    allocation: {devices: {results: all}, nodeSelector: all}
+    reservedFor: all
+ResourceClaimTemplate: {metadata: *metadata, spec: {spec: *devices}}
 
 PersistentVolumeClaim:
   metadata: *metadata

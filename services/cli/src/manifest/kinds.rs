@@ -12,13 +12,16 @@ const fn kind(group: &'static str, version: &'static str, kind: &'static str) ->
     KnownKind { group, version, kind }
 }
 
+pub(crate) const DEVICES: &str = "resource.k8s.io";
+
 /// What a plan reads and a snapshot saves. Each has an entry in `fields.yaml`. Nodes come before pods, so that a
 /// snapshot never shows a node as emptier than it was.
-pub(crate) const PLANNED: [KnownKind; 25] = [
+pub(crate) const PLANNED: [KnownKind; 31] = [
     kind("karpenter.sh", "v1", "NodePool"),
     kind("karpenter.sh", "v1", "NodeClaim"),
     kind("karpenter.sh", "v1alpha1", "NodeOverlay"),
     kind("autoscaling.x-k8s.io", "v1beta1", "CapacityBuffer"),
+    kind("autoscaling.x-k8s.io", "v1", "ProvisioningRequest"),
     kind("tenon.dev", "v1alpha1", "Commitment"),
     kind("argoproj.io", "v1alpha1", "Rollout"),
     kind("autoscaling", "v2", "HorizontalPodAutoscaler"),
@@ -29,6 +32,7 @@ pub(crate) const PLANNED: [KnownKind; 25] = [
     kind("", "v1", "PersistentVolumeClaim"),
     kind("", "v1", "PodTemplate"),
     kind("", "v1", "ReplicationController"),
+    kind("", "v1", "Service"),
     kind("apps", "v1", "DaemonSet"),
     kind("apps", "v1", "Deployment"),
     kind("apps", "v1", "ReplicaSet"),
@@ -36,6 +40,10 @@ pub(crate) const PLANNED: [KnownKind; 25] = [
     kind("batch", "v1", "Job"),
     kind("node.k8s.io", "v1", "RuntimeClass"),
     kind("policy", "v1", "PodDisruptionBudget"),
+    kind(DEVICES, "v1", "DeviceClass"),
+    kind(DEVICES, "v1", "ResourceSlice"),
+    kind(DEVICES, "v1", "ResourceClaim"),
+    kind(DEVICES, "v1", "ResourceClaimTemplate"),
     kind("scheduling.k8s.io", "v1", "PriorityClass"),
     kind("storage.k8s.io", "v1", "CSINode"),
     kind("storage.k8s.io", "v1", "StorageClass"),
@@ -52,14 +60,16 @@ impl KnownKind {
         if self.group.is_empty() { self.version.into() } else { format!("{}/{}", self.group, self.version) }
     }
 
-    /// A cluster that has never had an autoscaler lacks these.
-    pub(crate) fn is_custom(&self) -> bool {
-        self.group.contains('.') && !self.group.ends_with(".k8s.io")
+    /// A cluster that has never had an autoscaler, or is older than 1.34, lacks these.
+    pub(crate) fn may_be_absent(&self) -> bool {
+        self.group == DEVICES || (self.group.contains('.') && !self.group.ends_with(".k8s.io"))
     }
 
     /// A plan can do without these, so nobody needs the right to list them.
     pub(crate) fn is_optional(&self) -> bool {
-        ["Commitment", "Rollout", "HorizontalPodAutoscaler"].contains(&self.kind) || self.kind.ends_with("NodeClass")
+        ["Commitment", "Rollout", "HorizontalPodAutoscaler", "ProvisioningRequest", "Service"].contains(&self.kind)
+            || self.kind.ends_with("NodeClass")
+            || self.group == DEVICES
     }
 
     /// In any version. Other projects have a NodePool or a Job too, in groups of their own.

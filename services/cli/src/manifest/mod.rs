@@ -79,6 +79,10 @@ impl Document {
     }
 }
 
+pub(crate) fn namespace(stated: &Option<String>) -> &str {
+    stated.as_deref().filter(|name| !name.is_empty()).unwrap_or("default")
+}
+
 /// What was assumed or passed over. None of it stops a command.
 #[derive(Default)]
 pub(crate) struct Notes(BTreeSet<String>);

@@ -25,7 +25,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(Args { output, input }: Args) -> anyhow::Result<()> {
     let mut notes = Notes::default();
     let objects = Objects::read(&input.files, input.kubeconfig.as_ref(), &input.source, &mut notes).await?;
-    let loaded = objects.load(&input.source, &input.feature_gates, &mut notes).await?;
+    let loaded = objects.load(&input.source, &input.settings, &mut notes).await?;
     loaded.ensure_catalogs()?;
     let solution = solve::solve(&loaded);
     let report = Report::new(&loaded, &solution, &mut notes)?;

@@ -7,7 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tenon_engine::{Bill, Input};
 use tenon_model::conditions::{INITIALIZED, LAUNCHED, READY, REGISTERED};
-use tenon_model::{ClaimSpec, ClaimStatus, Cluster, Key, Launch, Node, NodeClaim, Object, Placement, Plan, keys};
+use tenon_model::{
+    ClaimSpec, ClaimStatus, Cluster, Key, Launch, Node, NodeClaim, Object, Placement, Plan, ResourceSlice, keys,
+};
 
 use crate::input::true_since;
 
@@ -59,6 +61,9 @@ impl<'a> Projection<'a> {
         let cluster = &mut self.cluster;
         cluster.claims.retain(|name, _| !names.contains(name));
         cluster.nodes.retain(|name, _| !names.contains(name));
+        cluster.slices.retain(|_, slice| slice.node.as_ref().is_none_or(|node| !names.contains(node)));
+        let displaced = cluster.pods.values().filter(|pod| pod.node_name.as_ref().is_some_and(|it| names.contains(it)));
+        Vec::from_iter(displaced.cloned()).iter().for_each(|pod| cluster.free_claims_of(pod));
         cluster.pods.retain(|_, pod| {
             let is_displaced = pod.node_name.as_ref().is_some_and(|node| names.contains(node));
             if is_displaced && pod.is_reschedulable() {
@@ -73,6 +78,9 @@ impl<'a> Projection<'a> {
     fn place(&mut self, placement: &Placement) {
         let (changed_at, cluster) = (self.changed_at(), &mut self.cluster);
         for placed in placement.pods.iter().filter(|_| placement.node.is_some()) {
+            // The engine sets devices aside for a bound pod whose claims are not allocated.
+            let moved = cluster.pods.get(&placed.key).filter(|pod| pod.node_name.is_some()).cloned();
+            moved.iter().for_each(|pod| cluster.free_claims_of(pod));
             let Some(pod) = cluster.pods.get_mut(&placed.key).map(Arc::make_mut) else { continue };
             (pod.node_name, pod.nominated_node_name, pod.deleted) = (placement.node.clone(), None, None);
             (pod.unschedulable, pod.running, pod.ready) = (false, true, true);
@@ -113,10 +121,12 @@ impl<'a> Projection<'a> {
         let labels = (own.chain(offering.labels.clone()).chain(pool.labels.clone()).chain(launch.labels.clone()))
             .chain([(pool.spec.node_class.label_key(), pool.spec.node_class.name.clone())])
             .chain(marks.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        let mut allocatable = kind.allocatable.clone();
+        let (mut allocatable, mut devices) = (kind.allocatable.clone(), kind.devices.clone());
         if let Some(seen) = self.cluster.observed_room.get(&*format!("{}/{}", pool.name, kind.name)) {
             seen.allocatable.iter().for_each(|(name, amount)| allocatable.set(name, amount.min(allocatable.get(name))));
             allocatable.subtract(&seen.static_pods);
+            devices.retain(|listed| seen.devices.iter().all(|it| it.driver != listed.driver));
+            devices.extend_from_slice(&seen.devices);
         }
         let node = Node {
             name: name.clone(),
@@ -146,6 +156,7 @@ impl<'a> Projection<'a> {
             },
             ..NodeClaim::default()
         };
+        self.cluster.slices.extend(ResourceSlice::of_node(&name, &devices).map(|it| (it.name.clone(), it.into())));
         self.cluster.insert(Object::Node(node.into()));
         self.cluster.insert(Object::NodeClaim(claim.into()));
         Some(name)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde::Serialize;
 use tenon_engine::Bill;
-use tenon_model::{CPU, Cause, Kind, MEMORY, PodRef, keys};
+use tenon_model::{CPU, Cause, Code, Finding, Kind, MEMORY, PodRef, keys};
 
 use super::projection::Projection;
 use super::settled::{self, Settled};
@@ -23,6 +23,7 @@ pub(super) struct Report<'a> {
     pub(super) remove: Vec<Remove<'a>>,
     pub(super) keep: Vec<Keep<'a>>,
     pub(super) unschedulable: Vec<Unschedulable<'a>>,
+    pub(super) provisioning_requests: Vec<Request<'a>>,
     pub(super) price_per_hour: Prices,
     pub(super) settled: Settled,
     pub(super) solve_seconds: f64,
@@ -38,7 +39,7 @@ pub(super) struct Launch<'a> {
     pub(super) capacity_type: &'a str,
     pub(super) price_per_hour: f64,
     pub(super) pods: Vec<&'a str>,
-    /// For how many pods of CapacityBuffers it has room.
+    /// For how many pods of CapacityBuffers and ProvisioningRequests it has room.
     pub(super) headroom: usize,
     /// The shares of its allocatable CPU and memory that are requested.
     #[serde(skip)]
@@ -75,6 +76,14 @@ pub(super) struct Unschedulable<'a> {
     pub(super) pod: &'a str,
     pub(super) reason: &'a str,
     causes: &'a [Cause],
+}
+
+#[derive(Serialize)]
+pub(super) struct Request<'a> {
+    pub(super) name: &'a str,
+    /// Whether all its pods have room once the plan is carried out.
+    pub(super) met: bool,
+    pub(super) reason: &'a str,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -163,6 +172,7 @@ impl<'a> Report<'a> {
                     })
                 })
                 .collect(),
+            provisioning_requests: requests(solution),
             price_per_hour: Prices { before, after, settled },
             settled: Settled::new(&bill, &end),
             solve_seconds: solution.took.as_secs_f64(),
@@ -193,12 +203,23 @@ fn removals<'a>(loaded: &'a Loaded, solution: &'a Solution, bill: &Bill) -> Vec<
     planned.chain(repaired).collect()
 }
 
+fn requests(solution: &Solution) -> Vec<Request<'_>> {
+    let findings = solution.plan.findings.iter().filter(|finding| finding.kind == Kind::ProvisioningRequest);
+    let requests = findings.map(|Finding { key, fault, .. }| Request {
+        name: key,
+        met: fault.as_ref().is_none_or(|cause| cause.code == Code::RequiresNewCapacity),
+        reason: fault.as_ref().map_or("There is room on nodes that are ready", |cause| &cause.message),
+    });
+    requests.collect()
+}
+
 fn note_findings(solution: &Solution, notes: &mut Notes) {
     for finding in &solution.plan.findings {
         let Some(Cause { message, fields, .. }) = &finding.fault else { continue };
         match finding.kind {
             Kind::NodeOverlay => notes.add(format!("NodeOverlay {}: it is not applied: {message}", finding.key)),
             Kind::NodePool => notes.add(format!("NodePool {}: it stays short of its replicas: {message}", finding.key)),
+            Kind::ProvisioningRequest => {}
             // The plan itself shows the nodes that a buffer waits for.
             _ if fields.contains_key("error") => notes.add(format!("CapacityBuffer {}: {message}", finding.key)),
             _ => {}

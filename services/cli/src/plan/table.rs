@@ -9,11 +9,17 @@ use crate::text::{HOURS_A_MONTH, columns, count, dollars, printable, some_of};
 const MAX_ROWS: usize = 40;
 
 pub(super) fn render(report: &Report) -> String {
-    let mut sections: Vec<_> =
-        [launches(report), placements(report), removals(report), held_back(report), unschedulable(report)]
-            .into_iter()
-            .flatten()
-            .collect();
+    let mut sections: Vec<_> = [
+        launches(report),
+        placements(report),
+        removals(report),
+        held_back(report),
+        unschedulable(report),
+        requests(report),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
     if sections.is_empty() {
         sections.push("Nothing to do: no pod needs a node, and no node can go.".into());
     }
@@ -105,6 +111,12 @@ fn unschedulable(report: &Report) -> Option<String> {
         text += &format!("\n  {}\n    {}", some_of(&pods), group[0].reason.replace('\n', "\n    "));
     }
     (!groups.is_empty()).then(|| text + &more(groups.len().saturating_sub(MAX_ROWS), "reason"))
+}
+
+fn requests(report: &Report) -> Option<String> {
+    let rows = report.provisioning_requests.iter();
+    let rows = rows.map(|it| [it.name, if it.met { "yes" } else { "no" }, it.reason].map(str::to_owned));
+    section("ProvisioningRequests".into(), ["NAME", "MET", "BECAUSE"], 0, rows.collect())
 }
 
 fn settled_pools(report: &Report) -> Option<String> {

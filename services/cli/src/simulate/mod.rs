@@ -78,7 +78,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
     let mut scenarios = Vec::new();
     for (name, objects) in variants {
-        let loaded = objects.load(&input.source, &input.feature_gates, &mut notes).await?;
+        let loaded = objects.load(&input.source, &input.settings, &mut notes).await?;
         loaded.ensure_catalogs()?;
         let scenario = scenario::of(&loaded, &demand, args.boot_time, &mut notes).map_err(BadInput::new)?;
         scenarios.push((name, Scenario { search_pause: end.min(WEEK) * SEARCH_PAUSE / WEEK, ..scenario }));

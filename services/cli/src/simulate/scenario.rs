@@ -1,13 +1,13 @@
 //! Turns the input into what the simulator plays. That begins with no node, and knows no volumes.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tenon_engine::Input;
-use tenon_model::{Cluster, Commitment, NodePool, Object, Pod, PodShape, keys};
+use tenon_model::{Cluster, Commitment, NodePool, Object, Pod, PodShape, ResourceClaim, keys};
 use tenon_simulator::{Count, DisruptionBudget, Happening, Scenario, Workload, WorkloadKind};
 
 use super::demand::{Demand, MOST_REPLICAS};
@@ -90,6 +90,7 @@ fn setting(loaded: &Loaded, notes: &mut Notes) -> Scenario {
     for (is_there, what) in [
         (reserved > 0, "capacity reservations"),
         (!cluster.buffers.is_empty(), "CapacityBuffers"),
+        (!cluster.requests.is_empty(), "ProvisioningRequests"),
         (!cluster.volume_claims.is_empty(), "the zones and limits of volumes"),
     ] {
         is_there.then(|| notes.add(format!("{what} are not simulated")));
@@ -98,7 +99,8 @@ fn setting(loaded: &Loaded, notes: &mut Notes) -> Scenario {
     let objects = (in_force.map(|it| Object::Commitment(Commitment { expires: None, ..it.clone() }.into())))
         .chain(cluster.daemon_sets.values().cloned().map(Object::DaemonSet))
         .chain(cluster.namespaces.values().cloned().map(Object::Namespace))
-        .chain(cluster.overlays.values().cloned().map(Object::NodeOverlay));
+        .chain(cluster.overlays.values().cloned().map(Object::NodeOverlay))
+        .chain(device_settings(cluster));
     Scenario {
         catalogs,
         pools,
@@ -107,6 +109,16 @@ fn setting(loaded: &Loaded, notes: &mut Notes) -> Scenario {
         options: loaded.options,
         ..Scenario::default()
     }
+}
+
+/// DeviceClasses, templates and the claims that pods name, with nothing allocated.
+fn device_settings(cluster: &Cluster) -> impl Iterator<Item = Object> {
+    let named: BTreeSet<_> = cluster.pods.values().flat_map(|pod| pod.lasting_claims()).collect();
+    let claims = named.into_iter().filter_map(|key| cluster.resource_claims.get(key));
+    let fresh = claims.map(|it| ResourceClaim { allocation: None, reserved_for: vec![], ..ResourceClaim::clone(it) });
+    (cluster.device_classes.values().cloned().map(Object::DeviceClass))
+        .chain(cluster.claim_templates.values().cloned().map(Object::ResourceClaimTemplate))
+        .chain(fresh.map(|claim| Object::ResourceClaim(claim.into())))
 }
 
 /// The workloads that run on nodes of no pool, and that no pool could run. Others that none can are only named.
@@ -124,7 +136,7 @@ fn homeless(loaded: &Loaded, declared: &[Declared], notes: &mut Notes) -> HashSe
                 .into(),
         )
     };
-    let empty: Cluster = settings.chain(declared.iter().enumerate().map(pod)).collect();
+    let empty: Cluster = settings.chain(device_settings(cluster)).chain(declared.iter().enumerate().map(pod)).collect();
     let catalogs = tenon_engine::apply_overlays(cluster, loaded.catalogs.clone()).0;
     let plan = tenon_engine::provision(Input { cluster: &empty, ..loaded.input(&catalogs) });
     let pooled: HashSet<_> = cluster.claims.values().map(|it| &*it.status.node_name).collect();

@@ -14,6 +14,7 @@ async fn it_schedules_by_the_given_configuration_audits_the_autoscaler_and_leave
         scheduler_config: Some("profiles: [{schedulerName: mine}]".into()),
         without_controller_manager: true,
         audit: true,
+        ..Options::default()
     };
     let plane = ControlPlane::start(&Programs::locate().await.unwrap(), options).await.unwrap();
     let admin = KubeArgs::for_file(plane.kubeconfig()).client().await.unwrap();

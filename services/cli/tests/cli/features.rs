@@ -105,4 +105,44 @@ fn an_unhealthy_node_is_replaced_if_the_gate_is_on_and_the_brake_is_not() {
         !column(&braked, "remove", "reason").contains(&"Unhealthy".into()) && has_note(&braked, "2 of the 2 nodes"),
         "{braked}"
     );
+
+    let none = json!({"spec": {"disruption": {"budgets": [{"nodes": "0", "reasons": ["Unhealthy"]}]}}});
+    let held = gated("NodeRepair=true", &[&[with(pool(), none)], &one[1..]].concat());
+    assert!(held["remove"] == json!([]) && has_note(&held, "budgets for Unhealthy"), "{held}");
+}
+
+#[test]
+fn a_provisioning_request_gets_all_its_nodes_or_none() {
+    let template = object("v1", "PodTemplate", "worker", json!({"template": {"spec": pod_spec("7")}}));
+    let spec = json!({
+        "provisioningClassName": "best-effort-atomic-scale-up.autoscaling.x-k8s.io",
+        "podSets": [{"count": 8, "podTemplateRef": {"name": "worker"}}],
+    });
+    let request = object("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "train", json!({"spec": spec}));
+    let within = |nodes: u32| {
+        let limited = with(pool(), json!({"spec": {"limits": {"nodes": nodes.to_string()}}}));
+        let planned = gated("CapacityBuffer=false", &[limited, template.clone(), request.clone()]);
+        (column(&planned, "launch", "instanceType").len(), planned["provisioningRequests"][0].clone())
+    };
+    let [(bought, met), (none, unmet)] = [8, 7].map(within);
+    assert_eq!((bought, &met["met"], none, &unmet["met"]), (8, &json!(true), 0, &json!(false)));
+    assert!(unmet["reason"].as_str().unwrap().contains("no room for 1 of its 8 pods"), "{unmet}");
+    assert!(has_note(&plan(&[request]), "no PodTemplate worker"));
+}
+
+#[test]
+fn the_schedulers_default_spread_counts_for_pods_without_their_own() {
+    let spread =
+        json!({"maxSkew": 1, "topologyKey": "topology.kubernetes.io/zone", "whenUnsatisfiable": "DoNotSchedule"});
+    let config = json!({"podTopologySpread": {"defaultConstraints": [spread]}}).to_string();
+    let zones = |config: &str, objects: &[Value]| {
+        let ran =
+            run(plan_command().args(["-f", "-", "--scheduler-config", config]), list(&[&[pool()], objects].concat()));
+        column(&ran.json(), "launch", "zone")
+    };
+    let web = [deployment("web", 2, "100m")];
+    assert_eq!((zones("", &web).len(), zones(&config, &web)), (1, vec!["a".into(), "b".into()]));
+    let bare = ["x", "y"].map(|name| with(pod(name, pod_spec("100m")), json!({"metadata": {"labels": {"app": "db"}}})));
+    let service = object("v1", "Service", "db", json!({"spec": {"selector": {"app": "db"}}}));
+    assert_eq!([zones(&config, &bare).len(), zones(&config, &[&bare[..], &[service]].concat()).len()], [1, 2]);
 }

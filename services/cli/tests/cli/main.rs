@@ -4,6 +4,7 @@ mod catalog;
 mod conformance;
 mod control_plane;
 mod convert;
+mod devices;
 mod dumps;
 mod features;
 mod files;

@@ -39,6 +39,9 @@ async fn a_snapshot_has_no_secrets_and_replays_as_the_cluster_plans() {
         "accessModes": ["ReadWriteOnce"],
         "csi": {"driver": "disk", "volumeHandle": "1", "volumeAttributes": {"password": SECRET}},
     });
+    let config = json!([{"opaque": {"driver": "gpu.example.com", "parameters": {"licence": SECRET}}}]);
+    let claim =
+        json!({"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}], "config": config}});
     let objects = [
         with(pool(), json!({"spec": {"template": {"metadata": {"annotations": {"token": SECRET}}}}})),
         with(pod("bare", spec.clone()), json!({"metadata": {"annotations": {"token": SECRET}}})),
@@ -51,6 +54,9 @@ async fn a_snapshot_has_no_secrets_and_replays_as_the_cluster_plans() {
         ),
         object("v1", "Secret", "password", json!({"stringData": {"password": SECRET}})),
         object("v1", "PersistentVolume", "disk", json!({"spec": volume})),
+        object("resource.k8s.io/v1", "DeviceClass", "gpu", json!({"spec": {"config": config}})),
+        object("resource.k8s.io/v1", "ResourceClaim", "gpu", json!({"spec": claim})),
+        object("resource.k8s.io/v1", "ResourceClaimTemplate", "gpu", json!({"spec": {"spec": claim}})),
     ];
     let mut kubectl = Command::new(&programs.kubectl);
     kubectl.arg("--kubeconfig").arg(plane.kubeconfig()).arg("--cache-dir").arg(plane.dir().join("cache"));
@@ -58,6 +64,7 @@ async fn a_snapshot_has_no_secrets_and_replays_as_the_cluster_plans() {
 
     let saved = snapshot();
     assert!(!saved.contains(SECRET) && !saved.contains("last-applied"), "{saved}");
+    assert_eq!(saved.matches("deviceClassName").count(), 2, "{saved}");
     let live = without_timing(on_cluster(plan_command(), "").json());
     assert_eq!((&live["launch"][0]["instanceType"], &live["launch"][0]["zone"]), (&json!("M"), &json!("b")));
     assert_eq!(without_timing(plan_text(&saved).json()), live);

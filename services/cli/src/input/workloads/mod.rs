@@ -13,13 +13,12 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PodSpec, PodTemplate, Po
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use tenon_k8s::compact::{pod_shape, with_strategy};
-use tenon_model::{Cluster, Controller, Key, Object, Owner, Pod, PodShape};
+use tenon_model::{Cluster, Controller, Key, Object, Operator, Owner, Pod, PodShape, Requirement, keys};
 
 pub(crate) use self::declared::Declared;
 use super::admission::Admission;
-use super::inventory::namespace;
 use super::volumes::Volumes;
-use crate::manifest::{Document, Notes};
+use crate::manifest::{Document, Notes, namespace};
 
 /// Several times what the largest clusters hold.
 const MAX_PODS: usize = 1_000_000;
@@ -166,19 +165,28 @@ impl Workloads {
 
     /// Each wants the pods that it has: an input may hold only some of them.
     fn add_controllers(&self, cluster: &mut Cluster) {
-        let mut counts = BTreeMap::<Id, u32>::new();
+        let mut counts = BTreeMap::<Id, (u32, Arc<PodShape>)>::new();
         for pod in cluster.pods.values().filter(|pod| pod.is_active()) {
             let Some(Owner { kind, name }) = pod.shape.owner.clone() else { continue };
-            *counts.entry(Id { namespace: pod.shape.namespace.clone(), name, kind }).or_default() += 1;
+            let id = Id { namespace: pod.shape.namespace.clone(), name, kind };
+            counts.entry(id).or_insert_with(|| (0, pod.shape.clone())).0 += 1;
         }
         let key = |id: &Id| Key::from(format!("{}/{}", id.namespace, id.name));
-        for (id, replicas) in counts {
+        for (id, (replicas, first)) in counts {
             let deployment = self.deployment_of(&id);
-            let Some(Workload { manifest, .. }) = self.all.get(deployment.as_ref().unwrap_or(&id)) else { continue };
+            let Some(Workload { manifest, shape, .. }) = self.all.get(deployment.as_ref().unwrap_or(&id)) else {
+                continue;
+            };
             let names_node =
                 pod_spec(manifest).is_ok_and(|spec| spec.node_name.as_ref().is_some_and(|it| !it.is_empty()));
             let (spec, own) =
                 (&manifest.spec, Controller { key: key(&id), replicas, names_node, ..Controller::default() });
+            // Snapshots hold no selectors. The labels that the pods have from the template pick out the same ones.
+            let labels = first
+                .labels
+                .iter()
+                .filter(|(key, _)| shape.labels.contains_key(*key) || key.ends_with(keys::TEMPLATE_HASH));
+            let selector = labels.map(|(key, value)| Requirement::new(key, Operator::In, [value])).collect();
             // No successor starts first for a Rollout, whose strategy Tenon does not know.
             let deployment = deployment.filter(|it| it.kind == "Deployment");
             if let Some(deployment) = &deployment {
@@ -189,6 +197,7 @@ impl Workloads {
             let first = spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or(0).unsigned_abs();
             let is_whole = spec.replicas.unwrap_or(1) == replicas;
             let ordered_from = (is_whole && spec.pod_management_policy.as_deref() != Some("Parallel")).then_some(first);
+            let own = Controller { selector, ..own };
             cluster.insert(match id.kind.as_str() {
                 "ReplicaSet" => {
                     Object::ReplicaSet(Controller { deployment: deployment.map(|it| it.name), ..own }.into())

@@ -38,7 +38,7 @@ pub(super) fn remedy(code: Code) -> Option<&'static str> {
             "Correct the provider's catalogue or the NodeOverlay, since pods are packed by what they promise."
         }
         Conflict => "Give the two overlays different weights, or requirements that do not overlap.",
-        PodTemplateNotFound | ScalableRefNotFound => "Create what the buffer names, or correct the name.",
+        PodTemplateNotFound | ScalableRefNotFound => "Create the object that is named, or correct the name.",
         HoldsBuffer => "Shrink the CapacityBuffer, if you want less room kept free.",
         HoldsSpareRoom => "Lower tenon.dev/eviction-cost on the pool, if its pods may wait for nodes more often.",
         HoldsOnDemand => "Lower tenon.dev/min-on-demand on the pool, if more of it may run on spot.",
@@ -61,6 +61,14 @@ pub(super) fn remedy(code: Code) -> Option<&'static str> {
         ReservationsUsedUp => "Enlarge the reservation, or let the pool use spot or on-demand capacity.",
         TopologyNotMet => "Let a pool launch in more domains, or loosen the pod's spread or affinity.",
         VolumeUnusable => "Mend the volume claim or its StorageClass.",
+        ResourceClaimUnusable => "Create or mend the claim, its template or its DeviceClass.",
+        DeviceSelectorInvalid => "Correct or simplify the CEL expression, in the claim or in its DeviceClass.",
+        DevicesNotOffered => "Ask for fewer or other devices, or let a pool use types that have them.",
+        AwaitingProvisioningRequest => "See what the request waits for: tenon explain provisioningrequest NAME.",
+        HoldsBooking => "Wait: a booking ends when its pods have come, or after 10 minutes.",
+        CapacityIsNotFound => {
+            "Raise the limit or quota that is named, allow more instance types or zones, or ask for fewer pods."
+        }
         TwoDisruptionBudgets => "Narrow the selectors, so that only one PodDisruptionBudget covers the pod.",
         DisruptionBudgetSpent => "Get more replicas Ready, or loosen the PodDisruptionBudget.",
         DoNotDisrupt => "Remove the annotation karpenter.sh/do-not-disrupt, or wait for the pod to end.",

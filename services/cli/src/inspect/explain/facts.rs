@@ -4,12 +4,13 @@ use anyhow::anyhow;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::resource::v1::{ResourceClaim, ResourceSlice};
 use kube::api::ListParams;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use serde::Serialize;
 use tenon_engine::Alternative;
-use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool};
+use tenon_k8s::crds::{CapacityBuffer, NodeClaim, NodeOverlay, NodePool, ProvisioningRequest};
 use tenon_k8s::records::Group;
 use tenon_model::{Cluster, Kind, Unreadable, keys};
 
@@ -63,6 +64,10 @@ impl Facts {
             Subject::CapacityBuffer => {
                 let api = Api::namespaced(client.clone(), key.split_once('/').unwrap_or_default().0);
                 load::<CapacityBuffer>(&mut facts.cluster, api, Config::default()).await?;
+            }
+            Subject::ProvisioningRequest => {
+                let api = Api::namespaced(client.clone(), key.split_once('/').unwrap_or_default().0);
+                load::<ProvisioningRequest>(&mut facts.cluster, api, Config::default()).await?;
             }
             Subject::NodePool => {
                 load(&mut facts.cluster, every::<NodePool>(client), Config::default()).await?;
@@ -132,6 +137,14 @@ impl Facts {
             load(&mut self.cluster, every::<Node>(client), having(NAME, &node)).await?;
             load(&mut self.cluster, every::<Pod>(client), having("spec.nodeName", &node)).await?;
             load(&mut self.cluster, every::<PodDisruptionBudget>(client), Config::default()).await?;
+            // Not every cluster has these, and not everybody may read them.
+            let slices = load(&mut self.cluster, every::<ResourceSlice>(client), having("spec.nodeName", &node)).await;
+            if slices.is_ok()
+                && !self.cluster.slices.is_empty()
+                && load(&mut self.cluster, every::<ResourceClaim>(client), Config::default()).await.is_err()
+            {
+                self.cluster.slices.clear();
+            }
         }
         Ok(())
     }
@@ -184,6 +197,7 @@ impl Facts {
             Subject::Pod => vec![],
             Subject::NodeOverlay => self.cluster.keys(Kind::NodeOverlay).map(|name| &**name).collect(),
             Subject::CapacityBuffer => self.cluster.keys(Kind::Buffer).map(|name| &**name).collect(),
+            Subject::ProvisioningRequest => self.cluster.requests.keys().map(|name| &**name).collect(),
             Subject::Node => self.cluster.claims.values().map(|claim| &*claim.status.node_name).collect(),
             Subject::NodeClaim => self.cluster.keys(Kind::NodeClaim).map(|name| &**name).collect(),
             Subject::NodePool => self.cluster.keys(Kind::NodePool).map(|name| &**name).collect(),

@@ -5,6 +5,7 @@ mod facts;
 mod node;
 mod pod;
 mod pool;
+mod request;
 mod setting;
 mod standby;
 
@@ -27,13 +28,13 @@ const MOST_STEPS: usize = 12;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// pod, node, nodeclaim, nodepool, nodeoverlay or capacitybuffer; or KIND/NAME, as events put it
+    /// pod, node, nodeclaim, nodepool, nodeoverlay, capacitybuffer or provisioningrequest; or KIND/NAME, as events put it
     kind: String,
 
-    /// Its name; for a pod or a buffer, also NAMESPACE/NAME
+    /// Its name; for a pod, a buffer or a request, also NAMESPACE/NAME
     name: Option<String>,
 
-    /// The namespace of a pod or a buffer [default: the kubeconfig's]
+    /// The namespace of a pod, a buffer or a request [default: the kubeconfig's]
     #[arg(short, long, value_parser = object_name)]
     namespace: Option<String>,
 
@@ -60,11 +61,13 @@ enum Subject {
     NodeOverlay,
     #[value(aliases = ["capacitybuffers", "cb"])]
     CapacityBuffer,
+    #[value(aliases = ["provisioningrequests", "provreq"])]
+    ProvisioningRequest,
 }
 
 impl Subject {
     fn is_namespaced(self) -> bool {
-        matches!(self, Self::Pod | Self::CapacityBuffer)
+        matches!(self, Self::Pod | Self::CapacityBuffer | Self::ProvisioningRequest)
     }
 }
 
@@ -106,8 +109,9 @@ fn target(args: &Args) -> anyhow::Result<(Subject, Option<String>, String)> {
         Some(name) => (args.kind.as_str(), name.as_str()),
         None => args.kind.split_once('/').context("give a kind and a name, as in: tenon explain pod web-0")?,
     };
-    let kind = Subject::from_str(kind, true)
-        .map_err(|_| anyhow!("{kind:?} is not pod, node, nodeclaim, nodepool, nodeoverlay or capacitybuffer"))?;
+    let kind = Subject::from_str(kind, true).map_err(|_| {
+        anyhow!("{kind:?} is not pod, node, nodeclaim, nodepool, nodeoverlay, capacitybuffer or provisioningrequest")
+    })?;
     match name.split_once('/').filter(|_| kind.is_namespaced()) {
         Some((namespace, name)) => Ok((kind, Some(object_name(namespace)?), object_name(name)?)),
         None => Ok((kind, args.namespace.clone(), object_name(name)?)),
@@ -121,6 +125,7 @@ fn explain(facts: Facts, kind: Subject, key: &str) -> anyhow::Result<Explanation
         Subject::NodePool => pool::explain(&facts, key),
         Subject::NodeOverlay => setting::overlay(&facts, key),
         Subject::CapacityBuffer => setting::buffer(&facts, key),
+        Subject::ProvisioningRequest => request::explain(&facts, key),
     };
     let mut it = explained.ok_or_else(|| facts.missing(kind, key))?;
     for remedy in it.causes.iter().filter_map(|cause| advice::remedy(cause.code)) {

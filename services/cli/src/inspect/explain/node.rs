@@ -1,6 +1,7 @@
 //! Why a machine stays, or what it waits for on its way in or out.
 
 use serde_json::Value;
+use tenon_devices::Published;
 use tenon_engine::Alternative;
 use tenon_k8s::records::{Entry, Step};
 use tenon_model::conditions::{CONSISTENT_STATE_FOUND, DISRUPTION_REASON, DRIFTED, INITIALIZED, UNHEALTHY};
@@ -8,9 +9,9 @@ use tenon_model::{CPU, Cluster, MEMORY, NodeClaim, Pod, Status, cause, is_unevic
 
 use super::facts::Facts;
 use super::{Explanation, amount};
-use crate::inspect::history;
 use crate::inspect::machine::{Machine, Stage, percent, requests};
 use crate::inspect::style::Tone;
+use crate::inspect::{devices, history};
 use crate::text::{count, dollars};
 
 pub(super) fn explain(facts: &Facts, name: &str) -> Option<Explanation> {
@@ -93,7 +94,7 @@ pub(super) fn on_its_way(machine: &Machine, it: &mut Explanation) {
         (
             "The Node has joined, and is not ready for pods yet.",
             "Tenon replaces it at --initialization-timeout. Until then it waits for the kubelet and the DaemonSets, such \
-             as the network plugin or a device plugin.",
+             as the network plugin, a device plugin or a DRA driver.",
         )
     };
     it.why.push(why.into());
@@ -176,6 +177,7 @@ fn in_words(reason: &str, machine: &Machine) -> String {
         ("Interrupted", _) => "the cloud interrupted it".into(),
         ("Unhealthy", _) => "its Node stayed unhealthy".into(),
         ("ScaledDown", _) => "its pool had more nodes than replicas".into(),
+        ("RequestUnmet", _) => "its ProvisioningRequest did not get all its nodes".into(),
         ("NodeDeleted", _) => "its Node was deleted".into(),
         ("GarbageCollected", _) => "its machine had gone".into(),
         ("RegistrationTimeout", _) => "its Node never joined".into(),
@@ -224,6 +226,9 @@ fn details(facts: &Facts, machine: &Machine, pods: &[&Pod], it: &mut Explanation
                 format!("{share}% requested: {} of {}", amount(resource, used), amount(resource, room)),
             );
         }
+        let drivers = devices::of_node(&Published::new(&facts.cluster), &node.name).into_iter();
+        let uses = drivers.map(|(driver, it)| format!("{} of {} of {driver} allocated", it.allocated, it.published));
+        it.detail("devices", Vec::from_iter(uses).join(", "));
     }
     it.detail(
         "expires",

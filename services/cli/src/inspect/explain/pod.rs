@@ -1,6 +1,6 @@
 //! Why a pod is pending, or what is to become of its node.
 
-use tenon_model::{CPU, Cause, Code, Key, MEMORY, PODS, Pod, cause};
+use tenon_model::{CPU, Cause, Code, Key, MEMORY, PODS, Pod, PodClaim, cause};
 
 use super::facts::Facts;
 use super::node::{describe, on_its_way};
@@ -24,6 +24,11 @@ pub(super) fn explain(facts: &Facts, key: &str) -> Option<Explanation> {
     requests.sort_by_key(|(name, _)| (*name != CPU, *name != MEMORY));
     let requests: Vec<_> = requests.into_iter().map(|(name, it)| format!("{} {name}", amount(name, it))).collect();
     it.detail("requests", requests.join(", "));
+    let claims = pod.shape.resource_claims.iter().map(|PodClaim { name, source, is_template }| {
+        format!("{name} ({} {source})", if *is_template { "ResourceClaimTemplate" } else { "ResourceClaim" })
+    });
+    it.detail("resourceClaims", Vec::from_iter(claims).join(", "));
+    it.detail("provisioningRequest", pod.shape.provisioning_request.as_deref().unwrap_or_default());
     let selector: Vec<_> = pod.shape.node_selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
     it.detail("nodeSelector", selector.join(", "));
     it.detail("owner", pod.shape.owner.as_ref().map_or_else(String::new, |it| format!("{} {}", it.kind, it.name)));

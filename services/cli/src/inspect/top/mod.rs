@@ -11,10 +11,11 @@ use futures::stream::{BoxStream, SelectAll};
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::resource::v1::{ResourceClaim, ResourceSlice};
 use kube::Client;
 use kube::runtime::watcher::Config;
 use ratatui::crossterm::event::{self, Event};
-use tenon_k8s::crds::NodeClaim;
+use tenon_k8s::crds::{NodeClaim, ProvisioningRequest};
 use tenon_model::Cluster;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -22,7 +23,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use self::overview::{Order, Overview};
 use self::screen::Screen;
-use super::objects::{Update, every, follow};
+use super::objects::{Update, every, follow, is_readable};
 use super::prices::Prices;
 use super::records::{Part, Records};
 use super::{Common, Format, object_name};
@@ -64,6 +65,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         follow(every::<Node>(&client), Config::default()),
         follow(every::<Pod>(&client), Config::default().fields("status.phase!=Succeeded,status.phase!=Failed")),
     ]);
+    if is_readable::<ResourceSlice>(&client).await && is_readable::<ResourceClaim>(&client).await {
+        updates.push(follow(every::<ResourceSlice>(&client), Config::default()));
+        updates.push(follow(every::<ResourceClaim>(&client), Config::default()));
+    }
+    if is_readable::<ProvisioningRequest>(&client).await {
+        updates.push(follow(every::<ProvisioningRequest>(&client), Config::default()));
+    }
     let (mut cluster, mut listed) = (Cluster::default(), HashSet::new());
     while listed.len() < updates.len()
         && let Some(update) = updates.try_next().await?

@@ -5,18 +5,22 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use serde::Serialize;
+use tenon_devices::Published;
 use tenon_model::duration::between;
-use tenon_model::{CPU, Cluster, Key, MEMORY, NodeClaim, Pod, keys};
+use tenon_model::{CPU, Cluster, Key, MEMORY, NodeClaim, Pod, ProvisioningRequest, keys};
 
 use crate::inspect::machine::{Machine, Stage, percent, requests};
 use crate::inspect::pending::{Wait, Waits, by_member};
 use crate::inspect::prices::Prices;
 use crate::inspect::records::Records;
 use crate::inspect::style::{Cell, Page, Tone, age, with_local_times};
+use crate::inspect::{devices, request};
 use crate::text::{HOURS_A_MONTH, count, dollars};
 
-pub(super) const HEADER: [&str; 11] =
-    ["NODE", "STATE", "POOL", "TYPE", "ZONE", "CAPACITY", "PODS", "CPU", "MEMORY", "$/HOUR", "AGE"];
+pub(super) const HEADER: [&str; 12] =
+    ["NODE", "STATE", "POOL", "TYPE", "ZONE", "CAPACITY", "PODS", "CPU", "MEMORY", "$/HOUR", "AGE", "DEVICES"];
+/// It is shown only if a node has any.
+pub(super) const DEVICES: usize = 11;
 /// The columns that a narrow terminal does without, the first to go first.
 pub(super) const EXPENDABLE: [usize; 5] = [4, 2, 5, 10, 3];
 
@@ -25,7 +29,9 @@ pub(super) const EXPENDABLE: [usize; 5] = [4, 2, 5, 10, 3];
 pub(super) struct Overview {
     pub(super) nodes: Vec<Row>,
     /// Pods without a node, by what they wait for; those that get none first.
-    pub(super) pending: Vec<Queue>,
+    pending: Vec<Queue>,
+    /// Those that wait for room, or have it booked.
+    provisioning_requests: Vec<Request>,
     /// Of the nodes that have one, and of commitments that none uses.
     price_per_hour: f64,
     pub(super) notes: Vec<String>,
@@ -46,6 +52,8 @@ pub(super) struct Row {
     pub(super) cpu: Fill,
     /// In bytes.
     pub(super) memory: Fill,
+    /// By driver.
+    devices: BTreeMap<String, devices::Use>,
     price_per_hour: Option<f64>,
     created: Timestamp,
     /// Why it stays or goes, or what it waits for.
@@ -65,6 +73,23 @@ pub(super) struct Queue {
     since: Timestamp,
     pub(super) unschedulable: bool,
     reason: String,
+}
+
+#[derive(Serialize)]
+struct Request {
+    name: Key,
+    pods: u64,
+    state: request::Stage,
+    since: Timestamp,
+    reason: String,
+}
+
+/// Pods or a request: who waits, and why.
+pub(super) struct Waiting {
+    pub(super) tone: Tone,
+    pub(super) who: String,
+    pub(super) why: String,
+    pub(super) members: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -88,7 +113,7 @@ impl Fill {
 
 impl Overview {
     pub(super) fn new(cluster: &Cluster, records: &Records, prices: &Prices, pool: Option<&str>) -> Self {
-        let costs = prices.of(cluster);
+        let (costs, published) = (prices.of(cluster), Published::new(cluster));
         let mut by_node = HashMap::<_, Vec<&Pod>>::new();
         cluster.pods.values().for_each(|pod| by_node.entry(pod.node_name.as_deref()).or_default().push(pod));
         let kept = by_member(&records.nodes.kept);
@@ -123,6 +148,7 @@ impl Overview {
                 pods: pods.len(),
                 cpu: fill(CPU),
                 memory: fill(MEMORY),
+                devices: machine.node.map(|node| devices::of_node(&published, &node.name)).unwrap_or_default(),
                 price_per_hour: costs.of(machine),
                 created: machine.created(),
                 reason,
@@ -142,6 +168,12 @@ impl Overview {
         Self {
             price_per_hour: nodes.iter().filter_map(|row| row.price_per_hour).fold(waste, |sum, price| sum + price),
             pending: queues(by_node.get(&None).map_or(&[], Vec::as_slice), cluster, records),
+            provisioning_requests: cluster
+                .requests
+                .values()
+                .filter(|it| it.is_open())
+                .map(|it| Request::new(it))
+                .collect(),
             nodes,
             notes,
         }
@@ -190,6 +222,29 @@ impl Overview {
         ]
     }
 
+    pub(super) fn waiting(&self, now: Timestamp) -> Vec<Waiting> {
+        let pods = self.pending.iter().map(|Queue { pods, since, reason, .. }| {
+            let others = if pods.len() > 1 { format!(" and {} more", pods.len() - 1) } else { String::new() };
+            (format!("{}{others}, for", pods[0]), since, reason, pods.len())
+        });
+        let requests = self.provisioning_requests.iter().map(|Request { name, pods, state, since, reason }| {
+            (format!("ProvisioningRequest {name} ({}), {state:?} for", count(*pods as usize, "pod")), since, reason, 1)
+        });
+        let tones =
+            self.pending.iter().map(Queue::tone).chain(self.provisioning_requests.iter().map(|it| it.state.tone()));
+        let all = pods.chain(requests).zip(tones).map(|((who, since, why, members), tone)| Waiting {
+            tone,
+            who: format!("{who} {}", age(between(*since, now))),
+            why: with_local_times(why, now),
+            members,
+        });
+        all.collect()
+    }
+
+    fn has_devices(&self) -> bool {
+        self.nodes.iter().any(|row| !row.devices.is_empty())
+    }
+
     pub(super) fn write(&self, page: &mut Page, now: Timestamp) {
         let headline = [self.summary(), vec![(Tone::Plain, "    ".into())], self.bill()].concat();
         page.line(&headline.iter().map(|(tone, text)| (*tone, text.as_str())).collect::<Vec<_>>());
@@ -197,18 +252,29 @@ impl Overview {
         if !self.nodes.is_empty() {
             let mut rows = vec![HEADER.map(|title| (Tone::Faint, title.to_owned())).to_vec()];
             rows.extend(self.nodes.iter().map(|row| row.cells(now)));
+            if !self.has_devices() {
+                rows.iter_mut().for_each(|row| row.truncate(DEVICES));
+            }
             page.narrow(&mut rows, &EXPENDABLE, 6);
             page.line(&[]);
             page.table("", &rows);
         }
-        if !self.pending.is_empty() {
+        let waiting = self.waiting(now);
+        if !waiting.is_empty() {
             page.heading("Pending");
-            for queue in &self.pending {
-                let [who, why] = queue.lines(now);
-                page.line(&[(queue.tone(), &who)]);
-                page.paragraph((Tone::Plain, "  "), (Tone::Plain, &why));
-            }
         }
+        for Waiting { tone, who, why, .. } in waiting {
+            page.line(&[(tone, &who)]);
+            page.paragraph((Tone::Plain, "  "), (Tone::Plain, &why));
+        }
+    }
+}
+
+impl Request {
+    fn new(request: &ProvisioningRequest) -> Self {
+        let (state, condition) = request::Stage::of(request);
+        let reason = condition.map_or("Tenon has not taken it on", |it| &it.message).to_owned();
+        Self { name: request.key.clone(), pods: request.pods(), state, since: request::Stage::since(request), reason }
     }
 }
 
@@ -252,21 +318,16 @@ impl Row {
             (Tone::Plain, share(self.memory)),
             (Tone::Plain, self.price_per_hour.map_or_else(String::new, |price| format!("{price:>6.3}"))),
             (Tone::Faint, age(between(self.created, now))),
+            (
+                Tone::Plain,
+                Vec::from_iter(self.devices.values().map(|it| format!("{}/{}", it.allocated, it.published))).join(" "),
+            ),
         ]
     }
 }
 
 impl Queue {
-    pub(super) fn tone(&self) -> Tone {
+    fn tone(&self) -> Tone {
         if self.unschedulable { Tone::Bad } else { Tone::Coming }
-    }
-
-    /// Who waits, and why.
-    pub(super) fn lines(&self, now: Timestamp) -> [String; 2] {
-        let others = if self.pods.len() > 1 { format!(" and {} more", self.pods.len() - 1) } else { String::new() };
-        [
-            format!("{}{others}, for {}", self.pods[0], age(between(self.since, now))),
-            with_local_times(&self.reason, now),
-        ]
     }
 }

@@ -12,7 +12,7 @@ use ratatui::style::{Color, Style};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Table, TableState, Wrap};
 
-use super::overview::{EXPENDABLE, Fill, HEADER, Order, Overview, Row};
+use super::overview::{DEVICES, EXPENDABLE, Fill, HEADER, Order, Overview, Row};
 use crate::inspect::style::{Cell, Tone, plain, wants_colour, with_local_times};
 use crate::text::bar;
 
@@ -163,17 +163,16 @@ impl Screen {
     }
 
     fn pending(&self, width: usize, height: usize, now: Timestamp) -> Vec<Line<'static>> {
-        let queues = &self.overview.pending;
+        let queues = self.overview.waiting(now);
         let mut lines = vec![];
         for (index, queue) in queues.iter().enumerate() {
             if lines.len() + 2 + usize::from(index + 1 < queues.len()) > height.max(3) {
-                let others: usize = queues[index..].iter().map(|queue| queue.pods.len()).sum();
+                let others: usize = queues[index..].iter().map(|queue| queue.members).sum();
                 lines.push(Line::from(span(Tone::Faint, &format!("and {others} more, which --once shows"))));
                 break;
             }
-            let [who, why] = queue.lines(now);
-            lines.push(Line::from(span(queue.tone(), &who)));
-            let (why, room) = (plain(&why), (height / queues.len()).max(2) - 1);
+            lines.push(Line::from(span(queue.tone, &queue.who)));
+            let (why, room) = (plain(&queue.why), (height / queues.len()).max(2) - 1);
             let parts = textwrap::wrap(&why, width.saturating_sub(4).max(1));
             let cut = |at: usize| if at + 1 == room && parts.len() > room { " …" } else { "" };
             lines.extend(
@@ -189,6 +188,9 @@ impl Screen {
 fn widths(rows: &[Vec<Cell>], available: usize, spared: &[usize], least_bar: usize) -> Result<Vec<usize>, Vec<usize>> {
     let widest = |column: usize| rows.iter().map(|row| span(Tone::Plain, &row[column].1).width()).max().unwrap_or(0);
     let mut widths: Vec<_> = HEADER.iter().enumerate().map(|(column, title)| widest(column).max(title.len())).collect();
+    if widest(DEVICES) == 0 {
+        widths[DEVICES] = 0;
+    }
     // Room for the longest of each, so that the columns stand still.
     (widths[STATE], widths[AGE]) = ("Terminating".len(), "9h59m".len());
     (widths[CPU], widths[MEMORY]) = (SHARE + least_bar, (SHARE + least_bar).max(HEADER[MEMORY].len()));

@@ -123,9 +123,21 @@ fn cause_of(settled: &Projection, claim: &NodeClaim, kept: Option<&Cause>) -> Op
         let message = format!("pool {} has a disruption budget of 0", pool.name);
         return Some(((Code::NodeBudgetSpent.name(), pool.name.to_string()), message));
     }
-    use Code::{AwaitingTurn, HoldsBuffer, HoldsOnDemand, HoldsSpareRoom, NoSaving, NotSettled, PodsArriving, Prepaid};
-    let passing =
-        [NoSaving, Prepaid, NotSettled, PodsArriving, AwaitingTurn, HoldsBuffer, HoldsOnDemand, HoldsSpareRoom];
+    use Code::{
+        AwaitingTurn, HoldsBooking, HoldsBuffer, HoldsOnDemand, HoldsSpareRoom, NoSaving, NotSettled, PodsArriving,
+        Prepaid,
+    };
+    let passing = [
+        NoSaving,
+        Prepaid,
+        NotSettled,
+        PodsArriving,
+        AwaitingTurn,
+        HoldsBooking,
+        HoldsBuffer,
+        HoldsOnDemand,
+        HoldsSpareRoom,
+    ];
     let cause = kept.filter(|it| !passing.contains(&it.code))?;
     let namespace = || Some(cause.fields.get("pod")?.split_once('/')?.0);
     let object =

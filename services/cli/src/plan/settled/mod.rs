@@ -6,6 +6,7 @@ mod summary;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tenon_devices::Published;
 use tenon_engine::Input;
 use tenon_model::{Budget, BudgetSize, Kept, NodePool, Object, Reason, duration, keys};
 
@@ -52,6 +53,7 @@ fn without_delays(input: Input) -> Projection {
     let (rested, nodes) = (projection.changed_at(), input.cluster.nodes_by_provider_id());
     let mut pods = std::collections::HashMap::<_, Vec<_>>::new();
     input.cluster.pods.values().for_each(|pod| pods.entry(pod.node_name.as_ref()).or_default().push(&**pod));
+    let published = Published::new(input.cluster);
     let mut unfinished = std::collections::HashSet::new();
     for claim in input.cluster.claims.values() {
         let node = nodes.get(&*claim.status.provider_id);
@@ -59,7 +61,8 @@ fn without_delays(input: Input) -> Projection {
             unfinished.extend(node.map(|it| it.name.clone()).into_iter().chain([claim.name.clone()]));
         } else if let Some(node) = node {
             let own = pods.get(&Some(&node.name)).into_iter().flatten().copied();
-            let room = input.cluster.observe_room(claim, node, own, now);
+            let mut room = input.cluster.observe_room(claim, node, own, now);
+            room.iter_mut().for_each(|room| room.devices = published.template(&node.name));
             room.into_iter().for_each(|room| drop(projection.cluster.insert(Object::ObservedRoom(room.into()))));
         }
     }
