@@ -67,12 +67,15 @@ spec:
                           pattern: ^((100|[0-9]{1,2})%|[0-9]+)$
                           type: string
                         reasons:
-                          description: The reasons that it applies to; without any, all.
+                          description: >-
+                            The reasons that it applies to; without any, all but Unhealthy, which stands
+                            for repairs.
                           items:
                             enum:
                             - Underutilized
                             - Empty
                             - Drifted
+                            - Unhealthy
                             type: string
                           maxItems: 50
                           type: array

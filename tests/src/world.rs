@@ -25,7 +25,7 @@ use crate::{Cloud, Json, Role, Services, View, objects};
 pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Each kind that tests name: its group, its version and whether it is namespaced.
-const KINDS: [(&str, &str, &str, bool); 30] = [
+const KINDS: [(&str, &str, &str, bool); 35] = [
     ("Node", "", "v1", false),
     ("Pod", "", "v1", true),
     ("Event", "", "v1", true),
@@ -35,6 +35,11 @@ const KINDS: [(&str, &str, &str, bool); 30] = [
     ("KWOKNodeClass", "karpenter.kwok.sh", "v1alpha1", false),
     ("NodeOverlay", "karpenter.sh", "v1alpha1", false),
     ("CapacityBuffer", "autoscaling.x-k8s.io", "v1beta1", true),
+    ("ProvisioningRequest", "autoscaling.x-k8s.io", "v1", true),
+    ("ResourceSlice", "resource.k8s.io", "v1", false),
+    ("ResourceClaim", "resource.k8s.io", "v1", true),
+    ("ResourceClaimTemplate", "resource.k8s.io", "v1", true),
+    ("DeviceClass", "resource.k8s.io", "v1", false),
     ("Commitment", "tenon.dev", "v1alpha1", false),
     ("PodTemplate", "", "v1", true),
     ("Deployment", "apps", "v1", true),
@@ -58,7 +63,7 @@ const KINDS: [(&str, &str, &str, bool); 30] = [
     ("CustomResourceDefinition", "apiextensions.k8s.io", "v1", false),
 ];
 /// The first of [`KINDS`] are in the view.
-const WATCHED: usize = 9;
+const WATCHED: usize = 11;
 
 #[derive(Clone)]
 pub struct Setup {

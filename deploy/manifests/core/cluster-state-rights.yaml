@@ -16,6 +16,7 @@ rules:
   - {apiGroups: [apps], resources: [deployments, replicasets], verbs: [get, list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
   # To find Karpenter, in whichever namespace it runs.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -24,6 +25,8 @@ rules:
   # What a new machine is told about the cluster.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-root-ca.crt], verbs: [get]}
   - {apiGroups: [""], resources: [services], resourceNames: [kube-dns], verbs: [get]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -41,6 +44,7 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
   # For the end of a node's terminationGracePeriod.
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
 ---

@@ -89,6 +89,7 @@ rules:
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [create]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

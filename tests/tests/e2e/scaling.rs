@@ -230,3 +230,25 @@ async fn nodes_that_boot_behind_a_taint_are_held_until_their_pods_are_steered() 
     });
     world.check("no cordon is left", |view| view.nodes().iter().all(|node| node["spec"]["unschedulable"].is_null()));
 }
+
+#[tokio::test]
+async fn pods_are_spread_by_kube_schedulers_defaults() {
+    let spread = json!([{"maxSkew": 1, "topologyKey": keys::ZONE, "whenUnsatisfiable": "DoNotSchedule"}]);
+    let args = json!({"defaultingType": "List", "defaultConstraints": spread});
+    let mut setup = setup();
+    setup.control_plane.scheduler_config =
+        Some(json!({"profiles": [{"pluginConfig": [{"name": "PodTopologySpread", "args": args}]}]}).to_string());
+    let config = json!({"podTopologySpread": {"defaultConstraints": spread}}).to_string();
+    match &mut setup.chart {
+        Some(chart) => chart.values["clusterState"]["env"] = json!({"SCHEDULER_CONFIG": config}),
+        None => setup.env.push(("SCHEDULER_CONFIG", config)),
+    }
+    let world = setup.start().await;
+    world.add_pool("default", never_consolidates(), &[]).await;
+    world.apply([deployment("web", 3, "100m", &[])]).await;
+    world.until_running("web", 3).await;
+    world.check("a node was bought in each zone", |view| {
+        view.ever("NodeClaim") == 3
+            && ZONES.iter().all(|zone| view.nodes().iter().any(|it| it.label(keys::ZONE) == *zone))
+    });
+}

@@ -50,8 +50,7 @@ pub(super) fn cluster(
     default_spread: &[Spread],
     notes: &mut Notes,
 ) -> anyhow::Result<(Cluster, Declarations)> {
-    documents.retain(|document| document.kind() != "Service" || !default_spread.is_empty());
-    keep_planned_kinds(&mut documents, notes);
+    keep_planned_kinds(&mut documents, !default_spread.is_empty(), notes);
     rollouts::resolve(&mut documents)?;
     // What exists comes before what is applied over it.
     documents.sort_by_cached_key(|document| (!POLICIES.contains(&document.kind()), !document.is_stored()));
@@ -97,10 +96,13 @@ pub(super) fn cluster(
     Ok((cluster, Declarations { workloads, admission, budgets }))
 }
 
-fn keep_planned_kinds(documents: &mut Vec<Document>, notes: &mut Notes) {
+fn keep_planned_kinds(documents: &mut Vec<Document>, needs_services: bool, notes: &mut Notes) {
+    let planned = || PLANNED.iter().filter(|it| needs_services || it.kind != "Service");
+    // Every cluster and snapshot has some, which is no news.
+    documents.retain(|document| needs_services || document.kind() != "Service" || !document.is_stored());
     let mut ignored = BTreeMap::<String, usize>::new();
     documents.retain(|document| {
-        let (kind, known) = (document.kind(), || PLANNED.iter().chain(&NODE_CLASSES));
+        let (kind, known) = (document.kind(), || planned().chain(&NODE_CLASSES));
         if !known().any(|known| known.matches(document)) {
             match nearest(kind, known().map(|known| known.kind)).and_then(|kind| known().find(|k| k.kind == kind)) {
                 Some(meant) => notes.add(format!(
@@ -117,7 +119,7 @@ fn keep_planned_kinds(documents: &mut Vec<Document>, notes: &mut Notes) {
             notes.add(format!("{}: it was ignored, because it is {version} and not v1", document.label()));
             return false;
         }
-        PLANNED.iter().any(|planned| planned.matches(document))
+        planned().any(|planned| planned.matches(document))
     });
     if !ignored.is_empty() {
         let total = count(ignored.values().sum(), "object");

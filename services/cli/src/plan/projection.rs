@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use tenon_engine::{Bill, Input};
 use tenon_model::conditions::{INITIALIZED, LAUNCHED, READY, REGISTERED};
 use tenon_model::{
-    ClaimSpec, ClaimStatus, Cluster, Key, Launch, Node, NodeClaim, Object, Placement, Plan, ResourceSlice, keys,
+    Catalog, Catalogs, ClaimSpec, ClaimStatus, Cluster, Key, Launch, Node, NodeClaim, Object, Placement, Plan,
+    ResourceSlice, keys,
 };
 
 use crate::input::true_since;
@@ -19,18 +20,20 @@ pub(super) const REST: Duration = Duration::from_secs(120);
 #[derive(Clone)]
 pub(super) struct Projection<'a> {
     pub(super) cluster: Cluster,
-    /// But for its cluster.
+    /// With what is left of each capacity reservation.
+    catalogs: Catalogs,
+    /// But for its cluster and catalogues.
     input: Input<'a>,
     launched: usize,
 }
 
 impl<'a> Projection<'a> {
     pub(super) fn new(input: Input<'a>) -> Self {
-        Self { cluster: input.cluster.clone(), input, launched: 0 }
+        Self { cluster: input.cluster.clone(), catalogs: input.catalogs.clone(), input, launched: 0 }
     }
 
     pub(super) fn input(&self) -> Input<'_> {
-        Input { cluster: &self.cluster, ..self.input }
+        Input { cluster: &self.cluster, catalogs: &self.catalogs, ..self.input }
     }
 
     pub(super) fn bill(&self) -> Bill<'_> {
@@ -159,6 +162,17 @@ impl<'a> Projection<'a> {
         self.cluster.slices.extend(ResourceSlice::of_node(&name, &devices).map(|it| (it.name.clone(), it.into())));
         self.cluster.insert(Object::Node(node.into()));
         self.cluster.insert(Object::NodeClaim(claim.into()));
+        if let Some(reservation) = &offering.reservation {
+            self.catalogs.values_mut().for_each(|catalog| draw_on(&reservation.id, catalog));
+        }
         Some(name)
     }
+}
+
+fn draw_on(reservation: &str, catalog: &mut Arc<Catalog>) {
+    let catalog = Arc::make_mut(catalog);
+    let offerings = catalog.instance_types.iter_mut().flat_map(|kind| &mut kind.offerings);
+    let shared = offerings.filter_map(|it| it.reservation.as_mut()).filter(|it| it.id == reservation);
+    shared.for_each(|it| it.remaining = it.remaining.saturating_sub(1));
+    catalog.by_pool.values_mut().for_each(|own| draw_on(reservation, own));
 }

@@ -37,8 +37,8 @@ fn claims_get_the_cheapest_types_that_meet_their_selectors() {
     let planned = with_gpus(&["plan"], TRAIN, &[]).json();
     assert_eq!(column(&planned, "launch", "instanceType"), ["four", "one"]);
     let simulated = with_gpus(&["simulate", "--duration", "2h"], TRAIN, &[]).json();
-    println!("{simulated}");
-    assert_near(&simulated["variants"][0]["bill"], 9.0, 0.3);
+    assert_near(&simulated["cost"], 2.0 * 4.5, 0.1);
+    assert_eq!(simulated["pendingPods"], 0);
 }
 
 #[test]

@@ -118,3 +118,22 @@ fn a_page_needs_no_network_and_keeps_names_as_text() {
         assert!(page.contains(if line[0] == "plan" { "$1,434 less a month (85%)" } else { "<svg" }), "{page}");
     }
 }
+
+#[test]
+fn a_capacity_reservation_is_counted_on_only_once() {
+    let offering = |capacity_type: &str, price: f64| {
+        let requirements = [
+            is_in("topology.kubernetes.io/zone", &["us-east-1a"]),
+            is_in("karpenter.sh/capacity-type", &[capacity_type]),
+        ];
+        json!({"price": price, "requirements": requirements})
+    };
+    let offerings = [offering("on-demand", 1.0), with(offering("reserved", 0.1), json!({"reservationCapacity": 1}))];
+    let catalog = file(
+        json!([{"name": "S", "resources": {"cpu": "2100m", "memory": "8Gi"}, "offerings": offerings}]).to_string(),
+    );
+    let nodes = (0..3).flat_map(|index| ec2_node(&format!("node{index}"), "default", "S", "web", 2));
+    let plan =
+        on(&Vec::from_iter(nodes.chain([pool()])), &["plan", "--instance-types", path(&catalog), "-o", "json"]).json();
+    assert_near(&plan["pricePerHour"]["settled"], 2.1, 1e-6);
+}

@@ -1,5 +1,6 @@
 //! Writes a new node as a NodeClaim that leaves the cloud as much choice as is safe.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
@@ -40,7 +41,8 @@ impl Default for Terms<'_> {
 /// The launches for the new nodes from index `first` on. Larger alternatives draw on `spare`: what is left of the
 /// quotas once every node has been paid for.
 pub(crate) fn launches(state: &State, first: usize, terms: Terms, spare: &mut [i64]) -> Vec<Launch> {
-    let crowded = state.crowded_spreads();
+    // It reads the whole log, and most moves launch nothing.
+    let crowded = LazyCell::new(|| state.crowded_spreads());
     state
         .bought(first)
         .map(|(node, purchase)| Draft::new(state, node, purchase, terms, &crowded).launch(spare))

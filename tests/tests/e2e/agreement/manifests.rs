@@ -14,7 +14,7 @@ pub fn split(key: &Key) -> (&str, &str) {
     key.split_once('/').expect("a namespaced key")
 }
 
-fn metadata(key: &Key) -> Value {
+pub fn metadata(key: &Key) -> Value {
     json!({"namespace": split(key).0, "name": split(key).1})
 }
 
@@ -82,6 +82,10 @@ fn template(shape: &PodShape, name: &str) -> Value {
         .map(|port| json!({"containerPort": port.port, "hostPort": port.port, "hostIP": port.ip, "protocol": port.protocol}))
         .collect();
     spec["nodeSelector"] = json!(shape.node_selector);
+    let claims = shape.resource_claims.iter().map(|it| {
+        json!({"name": it.name, if it.is_template { "resourceClaimTemplateName" } else { "resourceClaimName" }: split(&it.source).1})
+    });
+    spec["resourceClaims"] = claims.collect();
     spec["tolerations"] = tolerations.collect();
     spec["topologySpreadConstraints"] = spread.collect();
     spec["affinity"] = json!({
@@ -140,7 +144,7 @@ fn node_term(term: &NodeTerm) -> Value {
     json!({"matchExpressions": expressions(&term.labels), "matchFields": expressions(&term.fields)})
 }
 
-fn node_selector(terms: &[NodeTerm]) -> Value {
+pub fn node_selector(terms: &[NodeTerm]) -> Value {
     json!((!terms.is_empty()).then(|| json!({"nodeSelectorTerms": terms.iter().map(node_term).collect::<Vec<_>>()})))
 }
 

@@ -2,6 +2,7 @@
 //!
 //! `TENON_AGREEMENT_SEEDS` is how many to run, or a range such as `17..18`.
 
+mod claims;
 mod manifests;
 mod scheduler;
 mod world;
@@ -25,17 +26,28 @@ struct Counts {
     clusters_that_need_an_order: usize,
     launches: usize,
     pods_bound: usize,
+    pods_bound_with_devices: usize,
     pods_unschedulable: usize,
     nodes_offered: usize,
 }
 
 #[tokio::test]
 async fn kube_scheduler_binds_what_we_plan_and_nothing_that_we_refuse() {
+    agree(false).await;
+}
+
+#[tokio::test]
+async fn kube_scheduler_allocates_the_devices_that_we_plan() {
+    assert!(agree(true).await.pods_bound_with_devices > 0, "the seeds have no pod that gets devices");
+}
+
+async fn agree(has_devices: bool) -> Counts {
     let seeds = tenon_tests::seeds("TENON_AGREEMENT_SEEDS", DEFAULT_SEEDS);
-    let mut scheduler = Scheduler::start().await;
+    let mut scheduler = Scheduler::start(has_devices).await;
     let (mut counts, mut disagreements) = (Counts::default(), vec![]);
     for seed in seeds.clone() {
-        for disagreement in replay(&mut scheduler, seed, &mut counts).await {
+        let generated = if has_devices { claims::random_cluster(seed) } else { random_cluster(seed) };
+        for disagreement in replay(&mut scheduler, &generated, seed, &mut counts).await {
             println!("seed {seed}: {disagreement}");
             disagreements.push(seed);
         }
@@ -43,15 +55,15 @@ async fn kube_scheduler_binds_what_we_plan_and_nothing_that_we_refuse() {
     println!("{counts:#?}");
     assert!(counts.pods_bound + counts.pods_unschedulable > 0, "the seeds {seeds:?} have no pending pod");
     assert!(disagreements.is_empty(), "kube-scheduler disagrees on the seeds {disagreements:?}");
+    counts
 }
 
 /// Returns the disagreements.
-async fn replay(scheduler: &mut Scheduler, seed: u64, counts: &mut Counts) -> Vec<String> {
-    let generated = random_cluster(seed);
+async fn replay(scheduler: &mut Scheduler, generated: &Scenario, seed: u64, counts: &mut Counts) -> Vec<String> {
     counts.clusters += 1;
     let mut disagreements = vec![];
     for constrained_first in [false, true] {
-        let mut world = World::create(scheduler, &generated).await;
+        let mut world = World::create(scheduler, generated).await;
         let plan = world.scenario.provision();
         let (nodes, assignments) = realise(&world.scenario, &plan, seed);
         world.launch(&nodes).await;
@@ -61,7 +73,10 @@ async fn replay(scheduler: &mut Scheduler, seed: u64, counts: &mut Counts) -> Ve
             counts.clusters_that_need_an_order += usize::from(constrained_first);
             counts.launches += nodes.len();
             counts.pods_bound += assignments.len();
-            disagreements = find_places_for_the_refused(&mut world, &plan, counts).await;
+            counts.pods_bound_with_devices +=
+                assignments.iter().filter(|(pod, _)| generated.cluster.uses_devices(&pod.shape)).count();
+            disagreements = find_needless_launches(&mut world, &plan).await;
+            disagreements.extend(find_places_for_the_refused(&mut world, &plan, counts).await);
         }
         world.clear().await;
         if is_bound {
@@ -124,13 +139,18 @@ async fn bind(world: &mut World<'_>, assignments: &[(Arc<Pod>, Key)], constraine
     let goes_first =
         |pod: &Pod| !constrained_first || has_required_spread(&pod.shape) || !pod.shape.affinity.is_empty();
     let (mut waiting, mut later): (Vec<_>, Vec<_>) = assignments.iter().cloned().partition(|(pod, _)| goes_first(pod));
-    let mut accepted = vec![];
+    let (mut accepted, mut unfinished) = (0, vec![]);
     loop {
-        let (before, mut rejections) = (accepted.len(), vec![]);
+        let (before, mut rejections) = (accepted, vec![]);
         for (pod, node) in std::mem::take(&mut waiting) {
-            let verdict = world.scheduler.offer(manifests::pod(&pod), Some(&node)).await;
+            let verdict = world.offer(&pod, Some(&node)).await;
             if verdict.nodes.contains(&*node) {
-                accepted.push((pod, node));
+                accepted += 1;
+                // kube-scheduler refuses a pod whose claim is still being allocated for another.
+                match world.scenario.cluster.uses_devices(&pod.shape) {
+                    true => world.finish_binding(&[(pod, node)]).await,
+                    false => unfinished.push((pod, node)),
+                }
             } else {
                 rejections.push(format!(
                     "{} is planned onto {node}, but fits {:?} {}",
@@ -139,14 +159,39 @@ async fn bind(world: &mut World<'_>, assignments: &[(Arc<Pod>, Key)], constraine
                 waiting.push((pod, node));
             }
         }
-        if accepted.len() == before {
+        if accepted == before {
             if later.is_empty() {
-                world.finish_binding(&accepted).await;
+                world.finish_binding(&unfinished).await;
                 return rejections;
             }
             waiting.append(&mut later);
         }
     }
+}
+
+/// With all planned pods bound, finds the new nodes with no pod, or with one whose twin fits an old node.
+async fn find_needless_launches(world: &mut World<'_>, plan: &Plan) -> Vec<String> {
+    let mut needless = vec![];
+    for (index, launch) in plan.launches.iter().enumerate() {
+        let cluster = &world.scenario.cluster;
+        let pod = match &launch.pods[..] {
+            [] => {
+                needless.push(format!("launch-{index} has no pod"));
+                continue;
+            }
+            [only] => cluster.pods[&only.key].clone(),
+            _ => continue,
+        };
+        // Where pods count each other, a twin fares otherwise than the pod would have.
+        let is_counted = |other: &Arc<Pod>| has_required_spread(&other.shape) || !other.shape.affinity.is_empty();
+        if cluster.uses_devices(&pod.shape) && pod.volume_claims.is_empty() && !cluster.pods.values().any(is_counted) {
+            let twin = Pod { key: format!("{}-twin", pod.key).into(), ..Pod::clone(&pod) };
+            let passed = world.offer(&twin, None).await.nodes;
+            let old = passed.iter().find(|node| world.scenario.cluster.nodes.contains_key(node.as_str()));
+            needless.extend(old.map(|node| format!("launch-{index} is only for {}, which fits {node}", pod.key)));
+        }
+    }
+    needless
 }
 
 /// Every node that the pools could still launch after the plan, with each value of the labels that they leave open.
@@ -213,9 +258,7 @@ async fn find_places_for_the_refused(world: &mut World<'_>, plan: &Plan, counts:
     }
     let mut places = BTreeMap::new();
     for (pod, _) in &refused {
-        places.extend(
-            world.scheduler.offer(manifests::pod(pod), None).await.nodes.pop_first().map(|node| (&pod.key, node)),
-        );
+        places.extend(world.offer(pod, None).await.nodes.pop_first().map(|node| (&pod.key, node)));
     }
 
     // Only spread depends on which other empty nodes there are, so the other filters can judge all of them at once.
@@ -226,7 +269,7 @@ async fn find_places_for_the_refused(world: &mut World<'_>, plan: &Plan, counts:
     for (pod, _) in &refused {
         let unspread =
             Pod { shape: PodShape { spread: vec![], ..PodShape::clone(&pod.shape) }.into(), ..Pod::clone(pod) };
-        let passed = world.scheduler.offer(manifests::pod(&unspread), None).await.nodes;
+        let passed = world.offer(&unspread, None).await.nodes;
         passing.push((pod, spare.iter().filter(|new| passed.contains(&*new.node.name)).collect::<Vec<_>>()));
     }
     for (pod, mut nodes) in passing {
@@ -257,7 +300,7 @@ async fn passing_alone<'n>(world: &mut World<'_>, pod: &Pod, nodes: Vec<&'n NewN
     let mut passing = vec![];
     for nodes in alike.into_values() {
         world.try_out(std::slice::from_ref(nodes[0])).await;
-        if world.scheduler.offer(manifests::pod(pod), None).await.nodes.contains(&*nodes[0].node.name) {
+        if world.offer(pod, None).await.nodes.contains(&*nodes[0].node.name) {
             passing.extend(nodes);
         }
     }

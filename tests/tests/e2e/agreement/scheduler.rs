@@ -10,9 +10,10 @@ use std::time::Duration;
 use axum::body::Bytes;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::resource::v1::{DeviceClass, ResourceClaim, ResourceSlice};
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
-use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,8 +24,10 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
 const TARGET: &str = "example.com/node";
-/// A profile without filters, whose verdict shows which nodes kube-scheduler knows of.
+/// A profile with no filter but for devices, whose verdict shows what kube-scheduler knows of.
 const CENSUS: &str = "census";
+/// Kubernetes 1.34 has these off.
+const DEVICE_GATES: [&str; 3] = ["DRAConsumableCapacity", "DRAPartitionableDevices", "DRAExtendedResource"];
 const POLL: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -35,6 +38,8 @@ pub struct Scheduler {
     pub client: Client,
     /// A pod's UID, and the nodes that passed.
     passed: mpsc::UnboundedReceiver<(String, BTreeSet<String>)>,
+    /// How many times it has been asked what it knows, if the cluster has devices.
+    censuses: Option<u32>,
     _plane: ControlPlane,
 }
 
@@ -45,7 +50,7 @@ pub struct Verdict {
 }
 
 impl Scheduler {
-    pub async fn start() -> Self {
+    pub async fn start(has_devices: bool) -> Self {
         let (report, passed) = mpsc::unbounded_channel();
         let filter = async move |body: Bytes| {
             let call: Value = serde_json::from_slice(&body).unwrap();
@@ -57,11 +62,12 @@ impl Scheduler {
         };
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let off = json!({"disabled": [{"name": "*"}]});
+        let devices = json!({"disabled": [{"name": "*"}], "enabled": [{"name": "DynamicResources"}]});
         let config = json!({
             "percentageOfNodesToScore": 100,
             "profiles": [
                 {"schedulerName": "default-scheduler", "plugins": {"postFilter": off}},
-                {"schedulerName": CENSUS, "plugins": {"preFilter": off, "filter": off, "postFilter": off}},
+                {"schedulerName": CENSUS, "plugins": {"preFilter": devices, "filter": devices, "postFilter": off}},
             ],
             "extenders": [{"urlPrefix": format!("http://{}", listener.local_addr().unwrap()), "filterVerb": "filter", "nodeCacheCapable": true}],
         });
@@ -72,11 +78,12 @@ impl Scheduler {
         let options = Options {
             scheduler_config: Some(config.to_string()),
             without_controller_manager: true,
+            feature_gates: if has_devices { DEVICE_GATES.into() } else { vec![] },
             ..Options::default()
         };
         let plane = ControlPlane::start(&Programs::locate().await.unwrap(), options).await.unwrap();
         let unthrottled = KubeArgs { kube_client_qps: 100_000, ..KubeArgs::for_file(plane.kubeconfig()) };
-        Self { client: unthrottled.client().await.unwrap(), passed, _plane: plane }
+        Self { client: unthrottled.client().await.unwrap(), passed, censuses: has_devices.then_some(0), _plane: plane }
     }
 
     pub fn all<K: Kind<Scope = ClusterResourceScope>>(&self) -> Api<K> {
@@ -118,18 +125,35 @@ impl Scheduler {
         verdict
     }
 
-    /// Waits until kube-scheduler knows of these nodes and no others.
+    /// Waits until kube-scheduler knows of these nodes and no others, and of every change to devices so far.
     pub async fn learn(&mut self, nodes: &BTreeSet<String>) {
         let spec = json!({"schedulerName": CENSUS, "containers": [{"name": "main", "image": "pause"}]});
-        let probe = json!({"metadata": {"namespace": "default", "name": CENSUS}, "spec": spec});
+        let mut probe = json!({"metadata": {"namespace": "default", "name": CENSUS}, "spec": spec});
+        self.censuses = self.censuses.map(|count| count + 1);
+        // A watch keeps the order, so one who knows of the newest class, slice and claim knows of all.
+        if let Some(name) = self.censuses.map(|count| format!("{CENSUS}-{count}")) {
+            let (metadata, driver) = (json!({"name": name}), format!("{name}.example.com"));
+            let class = json!({"selectors": [{"cel": {"expression": format!("device.driver == '{driver}'")}}]});
+            let pool = json!({"name": name, "generation": 1, "resourceSliceCount": 1});
+            let slice = json!({"driver": driver, "allNodes": true, "pool": pool, "devices": [metadata]});
+            let claim = json!({"devices": {"requests": [{"name": CENSUS, "exactly": {"deviceClassName": name}}]}});
+            create(&self.all::<DeviceClass>(), json!({"metadata": metadata, "spec": class})).await;
+            create(&self.all::<ResourceSlice>(), json!({"metadata": metadata, "spec": slice})).await;
+            create(&self.within::<ResourceClaim>("default"), json!({"metadata": metadata, "spec": claim})).await;
+            probe["spec"]["resourceClaims"] = json!([{"name": CENSUS, "resourceClaimName": name}]);
+        }
         until(async || (self.offer(probe.clone(), None).await.nodes == *nodes).then_some(())).await;
     }
 
-    /// Deletes the nodes with a label, their CSINodes and the pods on them.
+    /// Deletes the nodes with a label, their CSINodes, their slices and the pods on them.
     pub async fn remove_labelled(&self, label: &str, namespaces: &[&str]) {
         let selected = ListParams::default().labels(label);
         join_all(namespaces.iter().map(|namespace| delete_all(self.within::<Pod>(namespace), &selected))).await;
-        tokio::join!(delete_all(self.all::<Node>(), &selected), delete_all(self.all::<CSINode>(), &selected));
+        tokio::join!(
+            delete_all(self.all::<Node>(), &selected),
+            delete_all(self.all::<CSINode>(), &selected),
+            delete_all(self.all::<ResourceSlice>(), &selected)
+        );
     }
 
     /// Leaves only the namespaces.
@@ -139,8 +163,16 @@ impl Scheduler {
         join_all(namespaces.iter().map(|it| delete_all(self.within::<PersistentVolumeClaim>(it), &everything))).await;
         tokio::join!(
             delete_all(self.all::<PersistentVolume>(), &everything),
-            delete_all(self.all::<StorageClass>(), &everything)
+            delete_all(self.all::<StorageClass>(), &everything),
+            delete_all(self.all::<DeviceClass>(), &everything)
         );
+        for api in namespaces.iter().map(|it| self.within::<ResourceClaim>(it)) {
+            let (release, params) = (Patch::Merge(json!({"metadata": {"finalizers": null}})), PatchParams::default());
+            for claim in api.list(&everything).await.unwrap().iter().filter(|it| !it.finalizers().is_empty()) {
+                api.patch(&claim.name_any(), &params, &release).await.unwrap();
+            }
+            delete_all(api, &everything).await;
+        }
         self.learn(&BTreeSet::new()).await;
     }
 }

@@ -6,16 +6,22 @@ use std::sync::Arc;
 use futures::future::join_all;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::resource::v1 as resource;
 use k8s_openapi::api::storage::v1::{CSINode, StorageClass};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tenon_engine::testing::{Outcome, Scenario, bound_pod, labels};
 use tenon_k8s::compact::Compact;
-use tenon_model::{AttachLimits, Key, NamedAttachLimits, Node, NodePool, Object, Pod, PodShape, Volume, keys};
+use tenon_k8s::slices;
+use tenon_model::{
+    AttachLimits, DevicePool, Key, NamedAttachLimits, Node, NodePool, Object, Pod, PodShape, ResourceClaim,
+    ResourceSlice, Volume, keys,
+};
 
+use super::claims;
 use super::manifests::{self, split};
-use super::scheduler::{Scheduler, create, dry_run, until};
+use super::scheduler::{Scheduler, Verdict, create, dry_run, until};
 
 /// On the nodes that are only tried out, and on all that comes with them.
 const TRIAL: &str = "example.com/trial";
@@ -25,6 +31,7 @@ pub struct World<'a> {
     /// As `compact` read it from the API server.
     pub scenario: Scenario,
     nodes: BTreeSet<String>,
+    offers: u32,
 }
 
 /// A node that a pool could launch.
@@ -32,6 +39,7 @@ pub struct World<'a> {
 pub struct NewNode {
     pub node: Node,
     attach_limits: AttachLimits,
+    devices: Vec<DevicePool>,
 }
 
 impl NewNode {
@@ -48,7 +56,7 @@ impl NewNode {
             allocatable: outcome.kind.allocatable.clone(),
             ..Node::default()
         };
-        Self { node, attach_limits: outcome.kind.attach_limits.clone() }
+        Self { node, attach_limits: outcome.kind.attach_limits.clone(), devices: outcome.kind.devices.clone() }
     }
 }
 
@@ -63,7 +71,20 @@ impl<'a> World<'a> {
             stored.extend(join_all(objects.into_iter().map(|object| store(scheduler, object))).await);
         }
         let scenario = Scenario { cluster: stored.into_iter().collect(), ..generated.clone() };
-        Self { scheduler, nodes: scenario.cluster.nodes.keys().map(ToString::to_string).collect(), scenario }
+        Self { scheduler, nodes: scenario.cluster.nodes.keys().map(ToString::to_string).collect(), scenario, offers: 0 }
+    }
+
+    /// As [`Scheduler::offer`]. No controller runs here, so the pod is given claims in place of its templates.
+    pub async fn offer(&mut self, pod: &Pod, target: Option<&str>) -> Verdict {
+        let mut pod = pod.clone();
+        self.offers += 1;
+        for entry in Arc::make_mut(&mut pod.shape).resource_claims.iter_mut().filter(|it| it.is_template) {
+            let template = &self.scenario.cluster.claim_templates[&entry.source];
+            (entry.source, entry.is_template) = (format!("{}-offer-{}", entry.source, self.offers).into(), false);
+            let claim = claims::claim(&ResourceClaim { key: entry.source.clone(), ..ResourceClaim::clone(template) });
+            create(&self.scheduler.within::<resource::ResourceClaim>(split(&entry.source).0), claim).await;
+        }
+        self.scheduler.offer(manifests::pod(&pod), target).await
     }
 
     pub async fn launch(&mut self, nodes: &[NewNode]) {
@@ -86,8 +107,8 @@ impl<'a> World<'a> {
         self.scheduler.clear(&namespaces).await;
     }
 
-    /// The node, with its attach limits and the pods of the DaemonSets that select it.
-    async fn boot(&self, NewNode { node, attach_limits }: &NewNode, is_trial: bool) {
+    /// The node, with its attach limits, its devices and the pods of the DaemonSets that select it.
+    async fn boot(&self, NewNode { node, attach_limits, devices }: &NewNode, is_trial: bool) {
         let marked = |mut object: Value| {
             if is_trial {
                 object["metadata"]["labels"][TRIAL] = "true".into();
@@ -97,6 +118,9 @@ impl<'a> World<'a> {
         if !attach_limits.is_empty() {
             let limits = NamedAttachLimits { name: node.name.clone(), limits: attach_limits.clone() };
             create(&self.scheduler.all::<CSINode>(), marked(manifests::csi_node(&limits))).await;
+        }
+        for slice in ResourceSlice::of_node(&node.name, devices) {
+            create(&self.scheduler.all::<resource::ResourceSlice>(), marked(slices::manifest(&slice))).await;
         }
         for set in self.scenario.cluster.daemon_sets.values() {
             if set.shape.selects(&node.name, &node.labels)
@@ -170,12 +194,34 @@ async fn store(scheduler: &Scheduler, object: Object) -> Object {
         Object::DaemonSet(set) => {
             dry_run(&scheduler.within::<DaemonSet>(split(&set.key).0), manifests::daemon_set(set)).await.compact()
         }
+        Object::DeviceClass(class) => {
+            create(&scheduler.all::<resource::DeviceClass>(), claims::class(class)).await.compact()
+        }
+        Object::ResourceSlice(slice) => {
+            create(&scheduler.all::<resource::ResourceSlice>(), slices::manifest(slice)).await.compact()
+        }
+        Object::ResourceClaimTemplate(template) => {
+            let api = scheduler.within::<resource::ResourceClaimTemplate>(split(&template.key).0);
+            dry_run(&api, claims::template(template)).await.compact()
+        }
+        Object::ResourceClaim(claim) => return store_claim(scheduler, claim).await,
         Object::Pod(pod) => return store_pod(scheduler, pod).await,
         // kube-scheduler does not read these.
         Object::NodePool(_) | Object::NodeClaim(_) | Object::NodeClass(_) => return object,
         other => panic!("the generator now makes a {:?}, which this test must learn to write", other.kind()),
     };
     read.unwrap()
+}
+
+async fn store_claim(scheduler: &Scheduler, claim: &ResourceClaim) -> Object {
+    let api = scheduler.within::<resource::ResourceClaim>(split(&claim.key).0);
+    let mut stored = create(&api, claims::claim(claim)).await;
+    if let Some(status) = claims::status(claim) {
+        stored = api.patch_status(&stored.name_any(), &PatchParams::default(), &Patch::Merge(status)).await.unwrap();
+    }
+    let Object::ResourceClaim(read) = stored.compact().unwrap() else { panic!("a claim is read as a claim") };
+    assert_eq!((&read.allocation, &read.reserved_for), (&claim.allocation, &claim.reserved_for));
+    Object::ResourceClaim(ResourceClaim { key: claim.key.clone(), ..ResourceClaim::clone(&read) }.into())
 }
 
 async fn store_pod(scheduler: &Scheduler, pod: &Pod) -> Object {
@@ -187,6 +233,6 @@ async fn store_pod(scheduler: &Scheduler, pod: &Pod) -> Object {
     assert!(read.shape.tolerations.starts_with(&tolerations));
     assert_eq!(PodShape { tolerations, termination_grace_period, ..PodShape::clone(&read.shape) }, *pod.shape);
     // The generator's ages and UIDs keep the plan the same from run to run.
-    let Pod { unschedulable, created, uid, .. } = pod.clone();
-    Object::Pod(Pod { unschedulable, created, uid, ..Pod::clone(&read) }.into())
+    let Pod { unschedulable, created, uid, made_claims, .. } = pod.clone();
+    Object::Pod(Pod { unschedulable, created, uid, made_claims, ..Pod::clone(&read) }.into())
 }

@@ -247,6 +247,17 @@ fn a_node_that_has_stood_still_for_hours_is_replaced_for_less() {
 }
 
 #[test]
+fn a_disruption_cost_counts_in_place_of_a_deletion_cost() {
+    let moves = |deletion_cost, disruption_cost| {
+        let mut scenario = selling(vec![instance_type("L", 8, 32, 0.4), instance_type("other", 8, 32, 0.38)]);
+        add(&mut scenario, "full", "L", &[PodShape { deletion_cost, disruption_cost, ..app("web", 8) }]);
+        scenario.wait(6 * 3600);
+        solve(&scenario).moves.len()
+    };
+    assert_eq!([moves(i32::MAX, None), moves(0, Some(i32::MAX)), moves(i32::MAX, Some(0))], [0, 0, 1]);
+}
+
+#[test]
 fn tenons_own_deletion_costs_change_no_plan() {
     let mut scenario = overpriced();
     let plan = solve(&scenario);

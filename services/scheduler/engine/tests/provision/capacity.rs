@@ -208,3 +208,14 @@ fn absurd_amounts_and_unknown_claims_leave_other_pods_unharmed() {
     assert_eq!((kinds(&plan), plan.unschedulable.len()), (vec!["S"], 2));
     assert!(plan.unschedulable[0].reason.contains("resource claim of a kind"));
 }
+
+#[test]
+fn a_pod_whose_binding_waits_holds_its_room() {
+    let mut scenario = Scenario::new(vec![instance_type("L", 8, 32, 0.4)], [pool("default")]);
+    scenario.add_node("node", "L", "a", Some("default"));
+    let waiting = Pod { node_name: None, ..bound_pod("first", "node", shape("first", 6000, 64)) };
+    scenario.add_pod(Pod { nominated_node_name: Some("node".into()), unschedulable: false, ..waiting });
+    scenario.add_pods("second", 1, shape("second", 6000, 64));
+    let plan = scenario.provision();
+    assert_eq!(Vec::from_iter(plan.launches.iter().flat_map(|it| &it.pods).map(|it| &*it.key)), ["default/second-0"]);
+}

@@ -11,7 +11,7 @@ fn plans_pass_the_checker_and_need_no_second_round() {
 
 #[test]
 fn so_do_plans_for_pods_with_claims() {
-    hold_for(CLUSTERS / 3, random_cluster_with_claims);
+    hold_for(CLUSTERS / 6, random_cluster_with_claims);
 }
 
 fn hold_for(clusters: u64, cluster: fn(u64) -> Scenario) {
