@@ -38,7 +38,7 @@ pub(super) fn remedy(code: Code) -> Option<&'static str> {
             "Correct the provider's catalogue or the NodeOverlay, since pods are packed by what they promise."
         }
         Conflict => "Give the two overlays different weights, or requirements that do not overlap.",
-        PodTemplateNotFound | ScalableRefNotFound => "Create the object that is named, or correct the name.",
+        PodTemplateNotFound | ScalableRefNotFound => "Create what the buffer or request names, or correct the name.",
         HoldsBuffer => "Shrink the CapacityBuffer, if you want less room kept free.",
         HoldsSpareRoom => "Lower tenon.dev/eviction-cost on the pool, if its pods may wait for nodes more often.",
         HoldsOnDemand => "Lower tenon.dev/min-on-demand on the pool, if more of it may run on spot.",
