@@ -220,7 +220,9 @@ mod upstream {
     #[tokio::test]
     async fn karpenters_crds_give_the_same_verdicts_and_have_the_same_shape() {
         let shared = std::env::var("TENON_SHARED").expect("the feature `shared` needs the folder in TENON_SHARED");
-        let karpenters = || tenon_k8s::crds::all().into_iter().filter(|it| it.spec.group != "tenon.dev");
+        let is_theirs =
+            |it: &CustomResourceDefinition| !["Commitment", "ProvisioningRequest"].contains(&&*it.spec.names.kind);
+        let karpenters = || tenon_k8s::crds::all().into_iter().filter(is_theirs);
         let read = |ours: CustomResourceDefinition| {
             let path = format!("{shared}/outside/crds/{}_{}.yaml", ours.spec.group, ours.spec.names.plural);
             serde_saphyr::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
@@ -237,7 +239,11 @@ mod upstream {
             ours.metadata.name = Some(format!("{}.example.com", ours.spec.names.plural));
             let mut ours = api.create(&PostParams { dry_run: true, field_manager: None }, &ours).await.unwrap();
             ours.spec.group = theirs.spec.group.clone();
-            let [ours, theirs] = [ours, theirs].map(|crd| facts("", &json!(crd.spec)));
+            let is_pool = ours.spec.names.kind == "NodePool";
+            let [mut ours, theirs] = [ours, theirs].map(|crd| facts("", &json!(crd.spec)));
+            // The one thing that ours has from a later release of theirs.
+            let newer = ours.extract_if(.., |fact| fact.ends_with(r#"reasons.items.enum[3] = "Unhealthy""#));
+            assert_eq!(newer.count(), usize::from(is_pool));
             let differences: Vec<_> = ours
                 .iter()
                 .filter(|fact| !theirs.contains(fact))
