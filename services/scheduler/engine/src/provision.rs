@@ -11,8 +11,8 @@ use crate::snapshot::{Host, Machine, Snapshot};
 use crate::state::{Node, State};
 use crate::{Input, assign, brief, explain, headroom, launch, on_demand, replicas, requests, spare};
 
-/// Plans a node for every pending pod and for the pods of nodes that are leaving, then room for buffers and requests, and what static
-/// pools need.
+/// Plans a node for every pending pod and for the pods of nodes that are leaving, then room for buffers and requests,
+/// and what static pools need.
 pub fn provision(input: Input) -> Plan {
     let cluster = &*headroom::with_placeholders(input.cluster, false);
     let is_quiet = cluster.headroom.keys().all(|room| Headroom::request_of(room).is_none())

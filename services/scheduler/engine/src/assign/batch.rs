@@ -12,7 +12,6 @@ use crate::bits::Bits;
 use crate::pack::{self, Bin, ClassPods};
 use crate::snapshot::Snapshot;
 use crate::snapshot::groups::Rule;
-use crate::snapshot::market::Order;
 use crate::state::{Load, Place, Rigor, State};
 
 /// Sites that lie in the same domains, as far as one class can tell, and where a node could hold one of its pods.
@@ -177,8 +176,7 @@ fn cells_of(state: &State, class: usize) -> Vec<Cell> {
         return cells;
     }
     let pinned: SmallVec<[usize; 4]> = snapshot.topologies_of(class).collect();
-    let order =
-        Order { need: &class.requests, claims: &[], quotas: &state.quotas, waives_min_values: class.waives_min_values };
+    let order = state.order_for(class);
     for (site, kinds) in snapshot.kinds(class.fit).iter() {
         let usable = state.may_buy_at(site);
         let Some(node) = usable.then(|| market.cheapest(site, order, f64::INFINITY, |kind| kinds.has(kind))).flatten()

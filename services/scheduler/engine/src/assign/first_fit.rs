@@ -166,8 +166,7 @@ fn open(state: &State, class: &Class, rigor: Rigor) -> Option<Purchase> {
     if rigor == Rigor::KnownNodes || !state.local_allows(&empty, Place::Site(0), class, rigor) {
         return None;
     }
-    let order =
-        Order { need: &class.requests, claims: &[], quotas: &state.quotas, waives_min_values: class.waives_min_values };
+    let order = state.order_for(class);
     let sites = snapshot.kinds(class.fit).iter().filter(|(site, _)| {
         state.may_buy_at(*site) && state.wide_objection(Place::Site(*site), class, rigor).is_none()
     });

@@ -15,7 +15,6 @@ pub(crate) use self::batch::repack;
 use self::first_fit::first_fit;
 use crate::pack::{Cost, is_cheaper};
 use crate::snapshot::groups::Rule;
-use crate::snapshot::market::Order;
 use crate::snapshot::{Class, Snapshot};
 use crate::state::{Mark, Rigor, State};
 
@@ -156,8 +155,7 @@ fn any_tethered(snapshot: &Snapshot, queue: &Queue) -> bool {
 fn could_be_bought_for(state: &State, class: usize) -> bool {
     let snapshot = state.snapshot;
     let class = &snapshot.classes[snapshot.bare(class)];
-    let order =
-        Order { need: &class.requests, claims: &[], quotas: &state.quotas, waives_min_values: class.waives_min_values };
+    let order = state.order_for(class);
     let mut sites = snapshot.kinds(class.fit).iter();
     sites.any(|(site, kinds)| snapshot.market.cheapest(site, order, f64::INFINITY, |kind| kinds.has(kind)).is_some())
 }

@@ -3,7 +3,7 @@
 use super::{Load, Place, State};
 use crate::snapshot::Class;
 use crate::snapshot::groups::{Domain, Members, Role, Rule, Topology};
-use crate::snapshot::market::{KindCache, PREMIUM};
+use crate::snapshot::market::{KindCache, Order, PREMIUM};
 
 /// How much a place may take for granted. Each step is tried only for pods that the one before left out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -115,6 +115,11 @@ impl State<'_> {
             _ => 0,
         };
         roles.map(members).sum()
+    }
+
+    /// What a new node for one pod of the class must hold, within the quotas that are left.
+    pub fn order_for<'o>(&'o self, class: &'o Class) -> Order<'o> {
+        Order { need: &class.requests, claims: &[], quotas: &self.quotas, waives_min_values: class.waives_min_values }
     }
 
     /// Whether a node at this site would leave every frozen topology with the domains that it has.
