@@ -1,6 +1,8 @@
 //! The harness for tests that cross services: a real control plane, and Tenon's services as separate processes.
 
+pub mod allocations;
 pub mod bystander;
+pub mod https;
 pub mod kubelets;
 pub mod objects;
 pub mod provider_proxy;

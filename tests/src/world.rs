@@ -25,7 +25,7 @@ use crate::{Cloud, Json, Role, Services, View, objects};
 pub const PATIENCE: Duration = Duration::from_secs(240);
 
 /// Each kind that tests name: its group, its version and whether it is namespaced.
-const KINDS: [(&str, &str, &str, bool); 35] = [
+const KINDS: [(&str, &str, &str, bool); 36] = [
     ("Node", "", "v1", false),
     ("Pod", "", "v1", true),
     ("Event", "", "v1", true),
@@ -54,6 +54,7 @@ const KINDS: [(&str, &str, &str, bool); 35] = [
     ("StorageClass", "storage.k8s.io", "v1", false),
     ("ValidatingAdmissionPolicy", "admissionregistration.k8s.io", "v1", false),
     ("ValidatingAdmissionPolicyBinding", "admissionregistration.k8s.io", "v1", false),
+    ("ValidatingWebhookConfiguration", "admissionregistration.k8s.io", "v1", false),
     ("Service", "", "v1", true),
     ("ConfigMap", "", "v1", true),
     ("Lease", "coordination.k8s.io", "v1", true),

@@ -1,7 +1,6 @@
 //! HTTPS, signing in, paging and routing.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,11 +8,8 @@ use axum::body::Bytes;
 use axum::http::{HeaderMap, Method, Uri};
 use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
-use rustls::pki_types::PrivateKeyDer;
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
+use tenon_tests::https::HttpsListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Call, LOCATION, PASSWORD, SUBSCRIPTION, State, TENANT, market};
@@ -49,27 +45,6 @@ impl Reply {
     }
 }
 
-struct Tls(TcpListener, TlsAcceptor);
-
-impl axum::serve::Listener for Tls {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (connection, address) = self.0.accept().await.unwrap();
-            connection.set_nodelay(true).ok();
-            if let Ok(stream) = self.1.accept(connection).await {
-                return (stream, address);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        self.0.local_addr()
-    }
-}
-
 /// Returns the server and its CA's certificate.
 pub async fn start(state: Arc<Mutex<State>>) -> (AbortOnDropHandle<()>, String) {
     let mut ca = CertificateParams::default();
@@ -79,16 +54,10 @@ pub async fn start(state: Arc<Mutex<State>>) -> (AbortOnDropHandle<()>, String) 
         (CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap(), KeyPair::generate().unwrap());
     let mut certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap();
     certificate.use_authority_key_identifier_extension = true;
-    let chain = vec![certificate.signed_by(&key, &ca).unwrap().der().clone()];
-    #[allow(deprecated, reason = "ring is the provider that kube links already")]
-    let ring = rustls::crypto::ring::default_provider();
-    let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
-    let builder =
-        rustls::ServerConfig::builder_with_provider(ring.into()).with_safe_default_protocol_versions().unwrap();
-    let config = builder.with_no_client_auth().with_single_cert(chain, key).unwrap();
+    let certificate = certificate.signed_by(&key, &ca).unwrap().pem();
 
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    state.lock().url = format!("https://{}", listener.local_addr().unwrap());
+    let listener = HttpsListener::bind(certificate.as_bytes(), key.serialize_pem().as_bytes()).await;
+    state.lock().url = listener.url();
     let router =
         axum::Router::new().fallback(move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
             let form = |bytes: &[u8]| url::form_urlencoded::parse(bytes).into_owned().collect();
@@ -107,7 +76,7 @@ pub async fn start(state: Arc<Mutex<State>>) -> (AbortOnDropHandle<()>, String) 
                 reply.headers.into_iter().fold(response, |response, (name, value)| response.header(name, value));
             response.body(if reply.body.is_null() { String::new() } else { reply.body.to_string() }).unwrap()
         });
-    let server = axum::serve(Tls(listener, Arc::new(config).into()), router);
+    let server = axum::serve(listener, router);
     (AbortOnDropHandle::new(tokio::spawn(async { server.await.unwrap() })), ca.pem())
 }
 
