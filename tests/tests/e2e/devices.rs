@@ -1,8 +1,10 @@
 //! Pods that claim GPUs by dynamic resource allocation.
 
+use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
+use tenon_tests::allocations::ExclusiveDevices;
 use tenon_tests::objects::*;
-use tenon_tests::{Json, Setup, View};
+use tenon_tests::{Json, Setup, View, World};
 
 use crate::inspect::{json_with, until_it_says};
 use crate::setup;
@@ -27,10 +29,21 @@ fn claiming(app: &str, replicas: usize, selector: &str) -> [Value; 2] {
     [resource("ResourceClaimTemplate", app, template), deployment(app, replicas, "1", &[claims])]
 }
 
+/// Allocates a new claim the device that another has, as a faulty kube-scheduler would.
+async fn allocate_twice(world: &World) -> kube::Result<()> {
+    let claims = world.api("ResourceClaim");
+    let all = claims.list(&Default::default()).await.unwrap();
+    let held = all.iter().map(|claim| &claim.data).find(|claim| claim["status"]["reservedFor"].is_array()).unwrap();
+    world.apply([resource("ResourceClaim", "second", held["spec"].clone())]).await;
+    let status = Patch::Merge(json!({"status": {"allocation": held["status"]["allocation"]}}));
+    claims.patch_status("second", &PatchParams::default(), &status).await.map(drop)
+}
+
 #[tokio::test]
 async fn pods_with_claims_get_the_cheapest_gpus_and_are_consolidated_and_drifted() {
     let instance_types = vec![instance_type("S", 2, 8, 0.1), gpu_type(1, 1.0), gpu_type(4, 3.6), gpu_type(8, 6.8)];
     let world = Setup { instance_types, ..setup() }.start().await;
+    let exclusive = ExclusiveDevices::enforce(&world).await;
     world.add_pool("default", json!({}), &[("fault-driver-delay", "3s")]).await;
     let class = json!({"selectors": [{"cel": {"expression": format!("device.driver == '{DRIVER}'")}}]});
     let large = format!("device.capacity['{DRIVER}'].memory.compareTo(quantity('30Gi')) >= 0");
@@ -48,6 +61,14 @@ async fn pods_with_claims_get_the_cheapest_gpus_and_are_consolidated_and_drifted
     let why = ["ResourceClaimTemplate default/greedy", "Ask for fewer or other devices"];
     until_it_says(&world, &format!("explain pod {greedy}"), &why).await;
     until_it_says(&world, "top", &["DEVICES", "8/8"]).await;
+
+    let refusal = allocate_twice(&world).await.unwrap_err().to_string();
+    assert!(refusal.contains("has that device"), "{refusal}");
+    drop(exclusive);
+    allocate_twice(&world).await.unwrap();
+    until_it_says(&world, &format!("explain node {node}"), &["is allocated to 2 claims"]).await;
+    world.delete("ResourceClaim", "second").await;
+    let _exclusive = ExclusiveDevices::enforce(&world).await;
 
     world.scale("train", 4).await;
     world.until("a smaller type has taken over", runs_on(4, &["G4"])).await;

@@ -226,14 +226,28 @@ fn details(facts: &Facts, machine: &Machine, pods: &[&Pod], it: &mut Explanation
                 format!("{share}% requested: {} of {}", amount(resource, used), amount(resource, room)),
             );
         }
-        let drivers = devices::of_node(&Published::new(&facts.cluster), &node.name).into_iter();
-        let uses = drivers.map(|(driver, it)| format!("{} of {} of {driver} allocated", it.allocated, it.published));
-        it.detail("devices", Vec::from_iter(uses).join(", "));
+        explain_devices(&facts.cluster, &node.name, it);
     }
     it.detail(
         "expires",
         machine.claim.and_then(NodeClaim::expiry).map_or_else(String::new, |time| format!("{time:.0}")),
     );
+}
+
+fn explain_devices(cluster: &Cluster, node: &str, it: &mut Explanation) {
+    let published = Published::for_node(cluster, node);
+    let drivers = devices::of_node(&published, node).into_iter();
+    let uses = drivers.map(|(driver, it)| format!("{} of {} of {driver} allocated", it.allocated, it.published));
+    it.detail("devices", Vec::from_iter(uses).join(", "));
+    let conflicts = devices::conflicts(&published, node);
+    if !conflicts.is_empty() {
+        it.why.extend(conflicts);
+        it.remedies.push(
+            "Delete all but one of the pods that hold such a device. kube-scheduler 1.34.3 can allocate a device twice \
+             in a burst, so upgrade to Kubernetes' latest patch release."
+                .into(),
+        );
+    }
 }
 
 /// One that only the history knows.

@@ -26,6 +26,18 @@ fn a_full_gpu_node_stays_and_a_half_empty_one_is_replaced() {
 }
 
 #[test]
+fn pods_that_were_allocated_the_same_device_still_need_one_each() {
+    let mut scenario = training(false);
+    let first = scenario.cluster.resource_claims["default/train-0-claim-0"].allocation.clone();
+    for claim in scenario.cluster.resource_claims.values_mut() {
+        Arc::make_mut(claim).allocation.clone_from(&first);
+    }
+    assert_eq!(solve(&scenario).moves, []);
+    set_condition(&mut scenario, "big", DRIFTED);
+    assert_eq!(bought(&solve(&scenario)), ["G8"]);
+}
+
+#[test]
 fn pods_move_to_devices_that_are_free() {
     let mut scenario = training(false);
     scenario.cluster.pods.retain(|key, _| **key < *"default/train-6");
