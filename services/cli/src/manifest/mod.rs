@@ -64,17 +64,14 @@ impl Document {
 
     /// Reads it as `T`. An error names the field; a field that `T` lacks becomes a note.
     pub(crate) fn decode<T: DeserializeOwned>(&self, notes: &mut Notes) -> anyhow::Result<T> {
-        let mut ignored = |path: serde_ignored::Path| {
-            let path = path.to_string().replace(".?", "");
+        let ignored = |path: String| {
             if !self.is_stored() && !["apiVersion", "kind"].contains(&path.as_str()) {
                 notes.add(format!("{}: {path} is not a known field, and was ignored", self.label()));
             }
         };
-        serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&self.value, &mut ignored)).map_err(|error| {
-            match error.path().iter().next() {
-                Some(_) => anyhow!("{}: {}", error.path(), error.inner()),
-                None => anyhow!("{}", error.inner()),
-            }
+        tenon_k8s::decode(&self.value, ignored).map_err(|error| match error.path().iter().next() {
+            Some(_) => anyhow!("{}: {}", error.path(), error.inner()),
+            None => anyhow!("{}", error.inner()),
         })
     }
 }

@@ -128,8 +128,7 @@ impl<'a> Projection<'a> {
         if let Some(seen) = self.cluster.observed_room.get(&*format!("{}/{}", pool.name, kind.name)) {
             seen.allocatable.iter().for_each(|(name, amount)| allocatable.set(name, amount.min(allocatable.get(name))));
             allocatable.subtract(&seen.static_pods);
-            devices.retain(|listed| seen.devices.iter().all(|it| it.driver != listed.driver));
-            devices.extend_from_slice(&seen.devices);
+            devices = kind.expected_devices(&seen.devices).cloned().collect();
         }
         let node = Node {
             name: name.clone(),

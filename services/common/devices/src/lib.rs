@@ -18,5 +18,6 @@ mod selector;
 pub use self::allocator::{Allocator, DemandId, Stock};
 pub use self::binding::allocate;
 pub use self::demand::{Demand, Needs};
+pub use self::extended::is_backed;
 pub use self::published::{Published, PublishedPool, allocation_of};
 pub use self::selector::Selector;

@@ -3,5 +3,8 @@
 pub mod client;
 pub mod compact;
 pub mod crds;
+mod decode;
 pub mod records;
 pub mod slices;
+
+pub use self::decode::decode;

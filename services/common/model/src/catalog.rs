@@ -128,6 +128,11 @@ impl InstanceType {
         }
     }
 
+    /// What its next node will publish: `learnt` from an earlier one, and its templates for the other drivers.
+    pub fn expected_devices<'a>(&'a self, learnt: &'a [DevicePool]) -> impl Iterator<Item = &'a DevicePool> {
+        learnt.iter().chain(self.devices.iter().filter(|listed| learnt.iter().all(|it| it.driver != listed.driver)))
+    }
+
     pub fn has_gpus(&self) -> bool {
         self.capacity.iter().any(|(name, count)| count > 0 && name.ends_with("/gpu"))
             || self.devices.iter().any(|pool| pool.driver.starts_with("gpu."))

@@ -180,8 +180,7 @@ fn instance_type(entry: Value) -> Result<InstanceType> {
 
 fn device_pool(spec: Value) -> Result<DevicePool> {
     let mut unknown = None;
-    let mut note = |path: serde_ignored::Path| _ = unknown.get_or_insert(path.to_string().replace(".?", ""));
-    let spec = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(spec, &mut note));
+    let spec = tenon_k8s::decode(&spec, |field| _ = unknown.get_or_insert(field));
     let pool = tenon_k8s::compact::device_pool(&spec.map_err(|error| anyhow!("{error}"))?)?;
     unknown.map_or(Ok(()), |field| Err(anyhow!("{field:?} is no field of a ResourceSlice's spec")))?;
     ensure!(

@@ -1,7 +1,7 @@
 //! Which nodes can take a pod.
 
 use rustc_hash::FxHashMap;
-use tenon_devices::{Published, allocate};
+use tenon_devices::{allocate, is_backed};
 use tenon_model::{Effect, Node, Pod, PodShape, PodTerm, Spread, Taint, keys, matches};
 
 use crate::api::ApiServer;
@@ -93,11 +93,7 @@ impl<'a> Attempt<'a> {
         let has_room = |(name, amount): (&str, i64)| {
             let taken =
                 requested.map_or(0, |it| it.get(name)) + nominated.iter().map(|it| it.requests.get(name)).sum::<i64>();
-            let is_by_claim = || {
-                node.allocatable.get(name) == 0
-                    && Published::for_node(cluster, &node.name).backs(cluster, &node.name, name)
-            };
-            amount == 0 || amount + taken <= node.allocatable.get(name) || is_by_claim()
+            amount == 0 || amount + taken <= node.allocatable.get(name) || is_backed(cluster, node, name)
         };
         let there =
             |(key, counts): &(&str, Counts)| node.labels.get(*key).is_some_and(|it| counts.contains_key(it.as_str()));

@@ -29,9 +29,7 @@ impl<'s> Devices<'s> {
 
     /// `need` without the extended resources that the node's devices stand for.
     pub fn rest_of(&self, need: &Resources, node: &Node) -> Resources {
-        let is_backed =
-            |name| node.allocatable.get(name) == 0 && self.published.backs(&self.scene.state.cluster, &node.name, name);
-        need.iter().filter(|(name, _)| !is_backed(name)).collect()
+        need.iter().filter(|(name, _)| !self.published.backs(&self.scene.state.cluster, node, name)).collect()
     }
 
     /// Beside the successors that are expected there already.

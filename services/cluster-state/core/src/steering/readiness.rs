@@ -1,5 +1,7 @@
 //! Whether a node that has joined is ready for its pods.
 
+use std::cell::LazyCell;
+
 use tenon_devices::Published;
 use tenon_model::{Node, NodeClaim, Taint};
 
@@ -24,8 +26,8 @@ pub fn obstacle(state: &State, claim: &NodeClaim, node: &Node, taints: &[Taint])
     {
         return Some(("ResourceNotRegistered", format!("Its Node does not advertise {name}")));
     }
-    let is_silent = |driver: &&str| !Published::for_node(&state.cluster, &node.name).has_driver(&node.name, driver);
-    if let Some(driver) = claim.requested_drivers().find(is_silent) {
+    let published = LazyCell::new(|| Published::for_node(&state.cluster, &node.name));
+    if let Some(driver) = claim.requested_drivers().find(|driver| !published.has_driver(&node.name, driver)) {
         return Some((
             "DRADriverPoolsNotPublished",
             format!("The DRA driver {driver} has not published its Node's devices"),
@@ -43,8 +45,5 @@ pub fn obstacle(state: &State, claim: &NodeClaim, node: &Node, taints: &[Taint])
 
 /// Whether a node advertises a resource, or has devices that stand for it.
 pub fn has_resource(state: &State, node: &Node, name: &str) -> bool {
-    let cluster = &state.cluster;
-    node.allocatable.get(name) > 0
-        || (cluster.class_backing(name).is_some()
-            && Published::for_node(cluster, &node.name).backs(cluster, &node.name, name))
+    node.allocatable.get(name) > 0 || tenon_devices::is_backed(&state.cluster, node, name)
 }

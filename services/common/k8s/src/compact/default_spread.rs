@@ -41,9 +41,8 @@ impl std::str::FromStr for SchedulerConfig {
             return Err("it takes the configuration itself, not the path of a file".to_owned());
         }
         let mut unknown = None;
-        let mut note = |path: serde_ignored::Path| _ = unknown.get_or_insert(path.to_string().replace(".?", ""));
-        let config: Config = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(value, &mut note))
-            .map_err(|error| error.to_string())?;
+        let config: Config =
+            crate::decode(&value, |field| _ = unknown.get_or_insert(field)).map_err(|error| error.to_string())?;
         if let Some(field) = unknown {
             return Err(format!("{field}: is not known; there is only podTopologySpread.defaultConstraints"));
         }

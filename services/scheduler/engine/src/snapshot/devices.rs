@@ -133,9 +133,7 @@ impl<'a> Devices<'a> {
     }
 
     fn expected(&self, pool: Option<&'a str>, kind: &'a InstanceType) -> Vec<Arc<DevicePool>> {
-        let learnt = self.learnt(pool, kind);
-        let listed = kind.devices.iter().filter(|it| !learnt.iter().any(|own| own.driver == it.driver));
-        learnt.iter().chain(listed).cloned().map(Arc::new).collect()
+        kind.expected_devices(self.learnt(pool, kind)).cloned().map(Arc::new).collect()
     }
 
     /// What a machine has left. While it boots as `kind`, that type's template stands in for drivers that are silent.
