@@ -30,7 +30,7 @@ pub(crate) fn explain(state: &State, mut pods: Vec<usize>) -> Vec<Unschedulable>
     for movable in pods.into_iter().map(|pod| &snapshot.pods[pod]) {
         let class = snapshot.bare(movable.class);
         let causes = match &movable.obstacle {
-            Some(obstacle) => vec![obstacle.clone()],
+            Some(obstacle) => vec![Cause::clone(obstacle)],
             None => by_class.entry(class).or_insert_with(|| causes(state, &snapshot.classes[class])).clone(),
         };
         by_reason.entry(causes).or_default().push(movable.pod.reference());

@@ -13,8 +13,9 @@ use crate::bookings;
 
 const LABEL: &str = "tenon.dev/placeholder";
 
-pub(crate) fn is_placeholder(key: &str) -> bool {
-    Headroom::parse_slot(key).is_some()
+pub(crate) fn is_placeholder(cluster: &Cluster, key: &str) -> bool {
+    // Most clusters have none, and are spared a look at every pod's name.
+    !cluster.headroom.is_empty() && Headroom::parse_slot(key).is_some()
 }
 
 /// The claim or node that a placeholder was last planned on.
@@ -74,12 +75,13 @@ fn stand_in(cluster: &Cluster, room: &Arc<Headroom>) -> PodShape {
 }
 
 /// Moves the placeholders of a plan from its pods to its slots.
-pub(crate) fn separate(plan: &mut Plan) {
-    let take =
-        |pods: &mut Vec<PodRef>| pods.extract_if(.., |pod| is_placeholder(&pod.key)).map(|pod| pod.key).collect();
+pub(crate) fn separate(cluster: &Cluster, plan: &mut Plan) {
+    let take = |pods: &mut Vec<PodRef>| {
+        pods.extract_if(.., |pod| is_placeholder(cluster, &pod.key)).map(|pod| pod.key).collect()
+    };
     let mut parts = vec![(&mut plan.launches, &mut plan.placements)];
     for step in &mut plan.moves {
-        step.removals.iter_mut().for_each(|removal| removal.pods.retain(|pod| !is_placeholder(&pod.key)));
+        step.removals.iter_mut().for_each(|removal| removal.pods.retain(|pod| !is_placeholder(cluster, &pod.key)));
         parts.push((&mut step.launches, &mut step.placements));
     }
     for (launches, placements) in parts {
@@ -87,7 +89,7 @@ pub(crate) fn separate(plan: &mut Plan) {
         placements.iter_mut().for_each(|placement| placement.slots = take(&mut placement.pods));
     }
     plan.unschedulable.retain_mut(|group| {
-        group.pods.retain(|pod| !is_placeholder(&pod.key));
+        group.pods.retain(|pod| !is_placeholder(cluster, &pod.key));
         !group.pods.is_empty()
     });
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use tenon_model::{Choice, Labels, Launch, Operator, Requirement, Resources, keys};
 
 use crate::bits::Bits;
-use crate::snapshot::amounts::fits;
+use crate::snapshot::amounts::{Dimensions, fits};
 use crate::snapshot::labels::canonical;
 use crate::snapshot::market::{KindCache, Offer, PREMIUM, Pool, Purchase, Site};
 use crate::snapshot::reach::Reach;
@@ -384,8 +384,10 @@ impl<'d> Draft<'d> {
         let amounts =
             names.map(|(at, name)| (*name, used[at] + self.pool.allocatable[offer.kind][at] - offer.room[at]));
         // A provider refuses a type that lacks a resource, and one that devices stand for is not the type's.
-        let is_listed =
-            |name| kinds.iter().all(|kind| self.pool.catalog.instance_types[*kind].allocatable.get(name) > 0);
+        let is_listed = |name| {
+            Dimensions::USUAL.contains(&name)
+                || kinds.iter().all(|kind| self.pool.catalog.instance_types[*kind].allocatable.get(name) > 0)
+        };
         amounts.filter(|(name, amount)| *amount > 0 && is_listed(name)).collect()
     }
 }

@@ -23,7 +23,7 @@ pub fn provision(input: Input) -> Plan {
     let mut plan = if is_quiet { Plan::default() } else { regroup(scene, |it| scatter(it, solve(it), solve)) };
     if !cluster.headroom.is_empty() {
         plan.findings.extend(headroom::findings(cluster, &plan));
-        headroom::separate(&mut plan);
+        headroom::separate(cluster, &mut plan);
         requests::mark_launches(cluster, &mut plan.launches);
     }
     replicas::reconcile(input, &mut plan);
@@ -88,7 +88,7 @@ pub(crate) fn assign_waiting(state: &mut State, effort: fn(usize) -> u64) -> (Ve
 }
 
 fn is_placeholder(snapshot: &Snapshot, pod: usize) -> bool {
-    !snapshot.input.cluster.headroom.is_empty() && headroom::is_placeholder(&snapshot.pods[pod].pod.key)
+    headroom::is_placeholder(snapshot.input.cluster, &snapshot.pods[pod].pod.key)
 }
 
 /// Places the placeholders that still fit where they were. Returns the others.

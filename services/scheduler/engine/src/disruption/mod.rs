@@ -41,7 +41,7 @@ pub fn disrupt(input: Input) -> Plan {
     consolidate::consolidate(&mut planner);
     replace::replace(&mut planner, &upkeep, replace::Share::All);
     let mut plan = planner.finish();
-    headroom::separate(&mut plan);
+    headroom::separate(input.cluster, &mut plan);
     headroom::credit(input.cluster, &mut plan);
     plan
 }

@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use tenon_model::{Cause, NodePool, Pod, Turnover, boot_time, cause, duration};
+use tenon_model::{Cause, Cluster, NodePool, Pod, Turnover, boot_time, cause, duration};
 
 use super::candidates::Candidate;
 use super::worth::Worth;
@@ -96,7 +96,7 @@ pub(super) fn appraise(
                     duration::between(since, snapshot.input.now).as_secs_f64().clamp(STILL.0, STILL.1)
                 }
             };
-            let disruption_cost = pods().map(|it| disruption_cost(it.pod)).sum();
+            let disruption_cost = pods().map(|it| disruption_cost(snapshot.input.cluster, it.pod)).sum();
             all[host] = Appraisal {
                 worth: worth.of_node(host, candidate),
                 disruption_cost,
@@ -122,9 +122,9 @@ fn lasts(turnover: &Turnover, ending: f64) -> f64 {
 }
 
 /// Karpenter's disruption cost, so that a user's annotations and priority mean the same.
-fn disruption_cost(pod: &Pod) -> f64 {
+fn disruption_cost(cluster: &Cluster, pod: &Pod) -> f64 {
     let (deletion_cost, priority) =
         (f64::from(pod.shape.disruption_cost.unwrap_or(pod.shape.deletion_cost)), f64::from(pod.shape.priority));
     let cost = (1.0 + deletion_cost / f64::from(1 << 27) + priority / f64::from(1 << 25)).clamp(0.0, 10.0);
-    if is_placeholder(&pod.key) { 0.0 } else { cost }
+    if is_placeholder(cluster, &pod.key) { 0.0 } else { cost }
 }

@@ -94,8 +94,7 @@ pub(super) fn node_pods<'a>(snapshot: &Snapshot<'a>, clock: &mut Clock) -> Vec<N
     for movable in &snapshot.pods {
         if let (Some(host), Some(obstacle)) = (movable.host, &movable.obstacle) {
             all[host].unplannable.get_or_insert_with(|| {
-                obstacle
-                    .clone()
+                Cause::clone(obstacle)
                     .reworded(|why| format!("pod {} cannot be moved: {why}", movable.pod.key))
                     .with("pod", &movable.pod.key)
             });
@@ -179,8 +178,10 @@ impl<'a> Survey<'a> {
         if pod.shape.is_owned_by("DaemonSet") && !is_unevictable_daemon(pod, &facts.budgets) {
             first(&mut node_pods.reluctant, || pdb_refusal(pod, &facts.budgets, 0));
         }
-        first(&mut node_pods.unplannable, || Headroom::request_of(key).map(bookings::holds_booking));
-        if !pod.is_reschedulable() || headroom::is_placeholder(key) {
+        if headroom::is_placeholder(self.cluster, key) {
+            return first(&mut node_pods.unplannable, || Headroom::request_of(key).map(bookings::holds_booking));
+        }
+        if !pod.is_reschedulable() {
             return;
         }
         let replicas = facts.workload.map(|at| &self.replicas[at]);
@@ -198,7 +199,9 @@ impl<'a> Survey<'a> {
                 cause!(ToleratesDisruption, "pod {key} tolerates {taint}, so its successor could come back", pod = key)
             })
         });
-        if let tied @ [_, other, ..] = &self.cluster.tied_with(pod, neighbours)[..] {
+        if pod.may_be_tied()
+            && let tied @ [_, other, ..] = &self.cluster.tied_with(pod, neighbours)[..]
+        {
             let other = &other.key;
             first(&mut node_pods.reluctant, || {
                 Some(cause!(PodsTied, "pods {key} and {other} can only stop and move together", pod = key, other))
@@ -258,7 +261,9 @@ impl<'a> Survey<'a> {
 
 /// Keeps the first reason that is found.
 fn first(known: &mut Option<Cause>, reason: impl FnOnce() -> Option<Cause>) {
-    *known = known.take().or_else(reason);
+    if known.is_none() {
+        *known = reason();
+    }
 }
 
 fn unreadable_for<'a>(cluster: &'a Cluster, shape: &PodShape) -> Option<&'a Unreadable> {

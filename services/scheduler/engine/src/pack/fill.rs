@@ -1,6 +1,7 @@
 //! Filling one node with as much value as it holds: a knapsack in several dimensions.
 
 use smallvec::SmallVec;
+use tenon_devices::DemandId;
 
 use super::build::Style;
 use super::{Bin, Contents, Item, Packer, Ranked};
@@ -104,9 +105,15 @@ impl<'f> Filling<'f> {
 
     /// How many more pods of a set there are and the node's other pods and its devices allow.
     fn available(&self, set: usize) -> u32 {
-        let (class, market) = (self.packer.items[set].class, &self.packer.snapshot.market);
+        let class = self.packer.items[set].class;
         let most = (self.packer.left[set] - self.taken(set)).min(self.load.headroom(class));
-        let Some(demand) = class.demand else { return most };
+        class.demand.map_or(most, |demand| self.devices_allow(set, demand, most))
+    }
+
+    /// Out of line, so that the loops for pods without claims stay small.
+    #[inline(never)]
+    fn devices_allow(&self, set: usize, demand: DemandId, most: u32) -> u32 {
+        let market = &self.packer.snapshot.market;
         let stock = market.sites[self.site].offers[self.ranked.offer].stock;
         let holds = |count: &u32| market.holds(stock, &self.load.claims, Some((demand, *count)));
         let count = (1..=most.min(times(self.packer.items[set].need, &self.free))).take_while(holds).count();
@@ -127,10 +134,11 @@ impl<'f> Filling<'f> {
     /// Adds pods until none fits, each time the one with most value that keeps the resources in step.
     fn top_up(&mut self, window: &[usize]) -> usize {
         let (items, mut added) = (&self.packer.items, 0);
-        let mut open = SmallVec::<[usize; 64]>::from_slice(window);
+        // Each set, and whether the node may take more of it. Once it may not, further pods cannot change that.
+        let mut open: SmallVec<[(usize, bool); 64]> = window.iter().map(|set| (*set, true)).collect();
         loop {
             let (free, scale) = (&self.free[..], &self.scale[..]);
-            open.retain(|set| fits(items[*set].need, free));
+            open.retain(|(set, _)| fits(items[*set].need, free));
             self.packer.spend(2 + open.len());
             let score = |item: &Item| {
                 let parts = free.iter().zip(item.need).zip(scale).zip(self.room);
@@ -139,10 +147,11 @@ impl<'f> Filling<'f> {
                 item.value + self.style.balance * (item.size + self.ranked.size * spare.fold(1.0, f64::min))
             };
             let mut best = (f64::NEG_INFINITY, None);
-            for set in &open {
+            for (set, is_available) in open.iter_mut().filter(|(_, is_available)| *is_available) {
                 let score = score(&items[*set]);
-                if score > best.0 && self.available(*set) > 0 {
-                    best = (score, Some(*set));
+                if score > best.0 {
+                    *is_available = self.available(*set) > 0;
+                    best = if *is_available { (score, Some(*set)) } else { best };
                 }
             }
             let Some(set) = best.1 else { return added };

@@ -1,7 +1,7 @@
 //! Resources as vectors.
 
 use smallvec::SmallVec;
-use tenon_model::{AttachLimits, Resources};
+use tenon_model::{AttachLimits, CPU, MEMORY, PODS, Resources};
 
 /// One amount for each of the snapshot's [`Dimensions`].
 pub(crate) type Amounts = SmallVec<[i64; 4]>;
@@ -19,6 +19,9 @@ pub(crate) struct Dimensions<'a> {
 }
 
 impl Dimensions<'_> {
+    /// The first resources, which every type has.
+    pub const USUAL: [&'static str; 3] = [CPU, MEMORY, PODS];
+
     pub fn zero(&self) -> Amounts {
         SmallVec::from_elem(0, self.resources.len() + self.drivers.len() + self.devices.len())
     }

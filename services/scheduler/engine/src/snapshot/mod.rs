@@ -3,6 +3,7 @@
 
 pub(crate) mod amounts;
 pub(crate) mod by_site;
+mod census;
 mod classes;
 pub(crate) mod devices;
 mod fit;
@@ -21,16 +22,17 @@ mod volumes;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use tenon_devices::{DemandId, Stock};
-use tenon_model::{CPU, Cause, InstanceType, MEMORY, PODS, Pod, PodShape, keys};
+use tenon_model::{Cause, InstanceType, Pod, PodShape, keys};
 
 use self::amounts::{Amounts, Dimensions};
 use self::by_site::BySite;
+use self::census::Census;
 pub(crate) use self::classes::Class;
-use self::classes::{Classes, Likeness};
+use self::classes::Classes;
 use self::devices::{Claims, Demands, Devices};
 use self::fit::FitSpec;
 use self::groups::{Group, Topology};
@@ -38,13 +40,12 @@ pub(crate) use self::hosts::{Host, Machine};
 use self::labels::Vocabulary;
 use self::market::{KindCache, Market};
 use self::prepaid::Prepaid;
-use self::reach::{Reach, Refused};
+use self::reach::Reach;
 use self::room::SeenRoom;
-use self::volumes::{SeenLimits, Volumes};
+use self::volumes::SeenLimits;
+use crate::Input;
 use crate::bits::Bits;
-use crate::interner::Interner;
 use crate::on_demand::Floor;
-use crate::{Input, bookings};
 
 pub(crate) struct Snapshot<'a> {
     pub input: Input<'a>,
@@ -78,8 +79,8 @@ pub(crate) struct MovablePod<'a> {
     pub class: usize,
     /// Where it is bound.
     pub host: Option<usize>,
-    /// Why no node can run it, whatever is launched.
-    pub obstacle: Option<Cause>,
+    /// Why no node can run it, whatever is launched. Boxed, since few pods have one.
+    pub obstacle: Option<Box<Cause>>,
 }
 
 /// What the parts of a snapshot are compiled from.
@@ -98,20 +99,6 @@ struct Daemon<'a> {
     reach: Reach<'a>,
     requests: Amounts,
     demand: Option<DemandId>,
-}
-
-/// The pods that matter, sorted into likenesses.
-#[derive(Default)]
-struct Census<'a> {
-    shapes: Vec<&'a PodShape>,
-    likenesses: Interner<Likeness<'a>>,
-    /// With a likeness in place of the class.
-    pods: Vec<MovablePod<'a>>,
-    residents: Vec<(usize, usize)>,
-    /// By DaemonSet: the hosts that run its pod, and the newest of those pods.
-    daemons: Vec<(Bits, Option<&'a Pod>)>,
-    /// The bound pods that may have devices, each with its host.
-    device_users: Vec<(usize, &'a Pod)>,
 }
 
 impl<'a> Snapshot<'a> {
@@ -183,6 +170,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Whether a host's devices hold some claims and one pod more, whatever type it turns out to be.
+    #[inline(never)]
     pub fn host_holds(&self, host: usize, claims: &Claims, demand: DemandId) -> bool {
         self.hosts[host].stocks.iter().all(|stock| self.market.holds(*stock, claims, Some((demand, 1))))
     }
@@ -212,66 +200,6 @@ impl<'a> Snapshot<'a> {
     /// Whether two sites lie in the same domain of each of `topologies`.
     pub fn same_domains(&self, topologies: &[usize], a: usize, b: usize) -> bool {
         topologies.iter().map(|topology| &self.topologies[*topology].of_site).all(|domains| domains[a] == domains[b])
-    }
-}
-
-impl<'a> Census<'a> {
-    fn new(
-        input: Input<'a>,
-        machines: &[Machine],
-        host_by_name: &FxHashMap<&str, usize>,
-        is_movable: impl Fn(&Pod, Option<&Machine>) -> bool,
-    ) -> (Self, Demands<'a>) {
-        let cluster = input.cluster;
-        // In a burst kube-scheduler takes minutes to try every pod, and its verdict on one replica holds for the rest.
-        let pending = cluster.pods.values().filter(|pod| pod.is_pending());
-        let refused: FxHashSet<_> = pending.map(|pod| Arc::as_ptr(&pod.shape)).collect();
-        let is_twin =
-            |pod: &Pod| pod.is_waiting() && pod.volume_claims.is_empty() && refused.contains(&Arc::as_ptr(&pod.shape));
-        let mut present = Vec::with_capacity(cluster.pods.len());
-        for pod in cluster.pods.values().filter(|pod| !pod.terminal) {
-            let host = pod.node_name.as_deref().and_then(|name| host_by_name.get(name)).copied();
-            let movable = is_movable(pod, host.map(|host| &machines[host])) || is_twin(pod);
-            if movable || host.is_some() {
-                present.push((&**pod, host, movable));
-            }
-        }
-        let volumes = Volumes::new(cluster, present.iter().map(|(pod, ..)| *pod));
-        let mut demands = Demands::new(cluster, present.iter().map(|(pod, ..)| *pod));
-        let sets = cluster.daemon_sets.keys().enumerate();
-        let sets: FxHashMap<_, _> = sets.filter_map(|(index, key)| Some((key.split_once('/')?, index))).collect();
-
-        let mut census = Self { daemons: vec![Default::default(); cluster.daemon_sets.len()], ..Self::default() };
-        let mut shapes = FxHashMap::default();
-        for (pod, host, movable) in present {
-            let (shape, set, uses_devices) = *shapes.entry(Arc::as_ptr(&pod.shape)).or_insert_with(|| {
-                census.shapes.push(&pod.shape);
-                let owner = pod.shape.owner.as_ref().filter(|owner| owner.kind == "DaemonSet");
-                let set = owner.and_then(|owner| sets.get(&(pod.shape.namespace.as_str(), owner.name.as_str())));
-                (census.shapes.len() - 1, set.copied(), cluster.uses_devices(&pod.shape))
-            });
-            let (volumes, mut obstacle) = volumes.needs(pod);
-            let terminating = pod.deleted.is_some() && !movable;
-            let refusal = cluster.rejection_of(pod).filter(|_| movable);
-            let refused = refusal.map(|refusal| Refused { rejection: refusal, pools: refusal.pools_closed_to(pod) });
-            let brake = cluster.brake_on(pod, input.now).filter(|_| movable);
-            let devices = (movable && uses_devices).then(|| demands.of_pod(pod));
-            let devices = devices.and_then(|it| it.map(Box::new).map_err(|why| obstacle.get_or_insert(why)).ok());
-            census.device_users.extend(host.filter(|_| uses_devices).map(|host| (host, pod)));
-            let likeness = Likeness { shape, volumes, devices, movable, terminating, refused, brake };
-            let class = census.likenesses.intern(likeness);
-            if movable {
-                obstacle = obstacle.or_else(|| limits::excess(&pod.shape)).or_else(|| bookings::obstacle(cluster, pod));
-                census.pods.push(MovablePod { pod, class, host, obstacle });
-            } else if let Some(host) = host {
-                census.residents.push((host, class));
-                if let Some((running, newest)) = set.map(|set| &mut census.daemons[set]) {
-                    running.insert(host);
-                    *newest = newest.filter(|newest| newest.created >= pod.created).or(Some(pod));
-                }
-            }
-        }
-        (census, demands)
     }
 }
 
@@ -309,7 +237,7 @@ impl<'a> Basis<'a> {
         let limits = reported.chain(declared);
         drivers.retain(|driver| limits.clone().any(|limits| limits.contains_key(*driver)));
 
-        let usual = [CPU, MEMORY, PODS];
+        let usual = Dimensions::USUAL;
         let resources = usual.into_iter().chain(resources.into_iter().filter(|name| !usual.contains(name))).collect();
         let daemon_demands: Vec<_> = sets.iter().map(|(shape, _)| demands.of_daemon(shape)).collect();
         let devices = Devices::new(input, demands, machines).map(Rc::new);
@@ -322,7 +250,7 @@ impl<'a> Basis<'a> {
             demand,
         };
         let daemons = sets.into_iter().zip(daemon_demands).map(daemon).collect();
-        let (seen_limits, seen_room) = (SeenLimits::new(cluster), SeenRoom::new(input, machines));
+        let (seen_limits, seen_room) = (SeenLimits::new(cluster), SeenRoom::new(input, machines, &census.static_pods));
         Self { input, vocabulary, dimensions, daemons, seen_limits, seen_room, devices }
     }
 

@@ -25,11 +25,11 @@ struct PoolRoom<'a> {
 }
 
 impl<'a> SeenRoom<'a> {
-    pub fn new(input: Input<'a>, machines: &[Machine<'a>]) -> Self {
+    pub fn new(input: Input<'a>, machines: &[Machine<'a>], static_pods: &[&Pod]) -> Self {
         let cluster = input.cluster;
-        let mut static_pods = FxHashMap::<&str, Vec<&Pod>>::default();
-        for pod in cluster.pods.values().filter(|pod| pod.shape.is_owned_by("Node")) {
-            pod.node_name.iter().for_each(|node| static_pods.entry(node).or_default().push(pod));
+        let mut by_node = FxHashMap::<&str, Vec<&Pod>>::default();
+        for pod in static_pods {
+            pod.node_name.iter().for_each(|node| by_node.entry(node).or_default().push(pod));
         }
         let mut by_type = BTreeMap::<_, Vec<_>>::new();
         for (claim, node) in machines.iter().filter_map(|it| it.claim.zip(it.node)) {
@@ -39,7 +39,7 @@ impl<'a> SeenRoom<'a> {
         for ((pool, _), mut nodes) in by_type {
             nodes.sort_by_key(|(claim, _)| Reverse(claim.created));
             let seen = nodes.into_iter().filter_map(|(claim, node)| {
-                let pods = static_pods.get(&*node.name).into_iter().flatten().copied();
+                let pods = by_node.get(&*node.name).into_iter().flatten().copied();
                 cluster.observe_room(claim, node, pods, input.now)
             });
             live.entry(pool).or_default().extend(seen.take(WITNESSES));

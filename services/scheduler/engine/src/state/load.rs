@@ -44,6 +44,7 @@ impl Load {
         Self { used, claims: Vec::new(), tallies: SmallVec::new() }
     }
 
+    #[inline]
     pub fn tally(&self, group: usize) -> Tally {
         self.tallies.iter().find(|(own, _)| *own == group).map_or_else(Tally::default, |(_, tally)| *tally)
     }
@@ -68,6 +69,7 @@ impl Load {
         }
     }
 
+    #[inline(never)]
     fn claim(&mut self, demand: DemandId, by: i32) {
         match self.claims.iter_mut().find(|(own, _)| *own == demand) {
             Some((_, count)) => *count = count.saturating_add_signed(by),
@@ -89,6 +91,7 @@ impl Load {
 
     /// How many more pods of a class anti-affinity, host ports and spread over nodes allow, in whatever order the
     /// node's pods are bound and even if an empty node joins.
+    #[inline]
     pub fn headroom(&self, class: &Class) -> u32 {
         let allowed = |role: &Role| {
             let tally = self.tally(role.group);

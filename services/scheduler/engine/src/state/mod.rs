@@ -237,6 +237,7 @@ impl<'s> State<'s> {
     }
 
     /// What a node has for pods, used or not.
+    #[inline]
     pub fn room(&self, node: usize) -> &'s [i64] {
         match &self.nodes[node].purchase {
             Some(purchase) => &self.snapshot.market.offer(purchase).room,

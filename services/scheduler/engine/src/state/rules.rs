@@ -19,11 +19,11 @@ pub(crate) enum Rigor {
 impl State<'_> {
     /// Whether a node as it is has the labels, taints, room and devices for one more pod of a class.
     pub fn has_room(&self, node: usize, class: &Class) -> bool {
-        let (own, room) = (&self.nodes[node], self.room(node));
+        let own = &self.nodes[node];
         let holds = |need: &[i64]| {
             need.iter()
                 .zip(&own.load.used)
-                .zip(room)
+                .zip(self.room(node))
                 .all(|((need, used), room)| *need == 0 || *need <= room.saturating_sub(*used))
         };
         own.open

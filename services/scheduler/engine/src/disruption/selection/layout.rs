@@ -9,7 +9,7 @@ use crate::disruption::planner::Planner;
 use crate::disruption::transit::index;
 use crate::disruption::worth::share;
 use crate::random::Random;
-use crate::snapshot::amounts::add;
+use crate::snapshot::amounts::{Amounts, add};
 use crate::snapshot::groups::{Domain, Role, Rule};
 use crate::snapshot::{Class, Snapshot};
 use crate::state::Load;
@@ -46,7 +46,9 @@ pub(super) struct Slot<'s> {
 
 pub(super) struct PodSet<'s> {
     id: usize,
-    pub class: &'s Class,
+    class: &'s Class,
+    /// The class's requests, which the search reads more than anything else.
+    pub need: &'s [i64],
     hosts: &'s Bits,
     spreads: SmallVec<[(usize, Role); 2]>,
     /// What one of its pods is taken to cost on a new node.
@@ -81,9 +83,9 @@ impl Slot<'_> {
         self.takes_pods && !self.removed
     }
 
-    pub fn has_room(&self, class: &Class) -> bool {
-        let mut amounts = class.requests.iter().zip(&self.load.used).zip(self.room);
-        amounts.all(|((need, used), room)| *need == 0 || *need <= room.saturating_sub(*used))
+    /// What it has left, and never less than nothing, so that a pod which asks for none of a resource fits.
+    pub fn free(&self) -> Amounts {
+        self.room.iter().zip(&self.load.used).map(|(room, used)| room.saturating_sub(*used).max(0)).collect()
     }
 
     /// The least share of any resource that is free, with one more pod or without.
@@ -176,7 +178,7 @@ impl<'s> Layout<'s> {
             spreads.push((spread, *role));
         }
         let hosts = snapshot.hosts_within(snapshot.fits[class.fit].reach);
-        self.sets.push(PodSet { id, class, hosts, spreads, value, unplaced: 0, position: 0 });
+        self.sets.push(PodSet { id, class, need: &class.requests, hosts, spreads, value, unplaced: 0, position: 0 });
         self.sets.len() - 1
     }
 
@@ -232,8 +234,10 @@ impl<'s> Layout<'s> {
             let set = self.slots[slot].own[at];
             while self.sets[set].unplaced < 0 && self.displace(random, displaced, |_, _, arrival| arrival == set) {}
         }
-        for set in self.slots[slot].own.clone() {
-            for (id, _) in self.sets[set].spreads.clone() {
+        for at in 0..self.slots[slot].own.len() {
+            let set = self.slots[slot].own[at];
+            for at in 0..self.sets[set].spreads.len() {
+                let (id, _) = self.sets[set].spreads[at];
                 while !self.spreads[id].can_even_out(None) {
                     let spread = &self.spreads[id];
                     let landed = (0..spread.members.len()).filter(|domain| spread.landings[*domain] > 0);

@@ -9,6 +9,7 @@ mod layout;
 use self::layout::Layout;
 use super::planner::Planner;
 use crate::random::Random;
+use crate::snapshot::amounts::fits;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Brief<'b> {
@@ -136,10 +137,10 @@ impl Search<'_> {
             let (layout, unplaced) = (&self.layout, &self.layout.unplaced);
             let (first, own) = (self.random.below(unplaced.len()), &layout.slots[slot]);
             let window = unplaced[first..].iter().chain(&unplaced[..first]).take(WINDOW);
-            let (mut best, spare) = (None, own.spare_after(&[]));
+            let (mut best, spare, free) = (None, own.spare_after(&[]), &own.free()[..]);
             self.steps += 4 + unplaced.len().min(WINDOW) as u64;
-            for &set in window.filter(|set| own.has_room(layout.sets[**set].class)) {
-                let lost = own.capacity * (spare - own.spare_after(&layout.sets[set].class.requests));
+            for &set in window.filter(|set| fits(layout.sets[**set].need, free)) {
+                let lost = own.capacity * (spare - own.spare_after(layout.sets[set].need));
                 let score = layout.sets[set].value * (eagerness + 0.5 * self.random.fraction()) - lost;
                 self.steps += 4;
                 if best.is_none_or(|(_, known)| score > known) && layout.admits(slot, set) {
