@@ -32,6 +32,13 @@ fn launched(view: &View, pool: &str) -> usize {
     own.count()
 }
 
+/// Also checks that a condition held by then. Each kind has its own watch, so only the history tells what came first.
+async fn until_provisioned(world: &World, name: &str, what: &str, condition: impl Fn(&View) -> bool) {
+    let is_provisioned = |view: &View| view.get("ProvisioningRequest", name).is("Provisioned");
+    world.until(&format!("{name} is Provisioned and {what}"), |view| is_provisioned(view) && condition(view)).await;
+    world.check_always(&format!("{what} once {name} is Provisioned"), |view| !is_provisioned(view) || condition(view));
+}
+
 #[tokio::test]
 async fn a_request_gets_all_its_nodes_or_none_and_holds_them_for_its_pods() {
     let world = setup().start().await;
@@ -55,8 +62,8 @@ async fn with_quota_for_seven(world: &World) {
 async fn with_quota_for_eight(world: &World) {
     world.add_pool("eight", only_types(&["L"]), &[("fault-vcpu-quota", "72")]).await;
     world.apply(request("eight", ATOMIC, 8, &[])).await;
-    world.until("it is Provisioned", |view| view.get("ProvisioningRequest", "eight").is("Provisioned")).await;
-    world.check("its nodes are ready", |view| claims(view, "eight").iter().filter(|it| it.is("Ready")).count() == 8);
+    let are_ready = |view: &View| claims(view, "eight").iter().filter(|it| it.is("Ready")).count() == 8;
+    until_provisioned(world, "eight", "its nodes are ready", are_ready).await;
     let claim = world.read(|view| claims(view, "eight")[0].name().to_owned());
     until_it_says(world, &format!("explain nodeclaim {claim}"), &["booked for ProvisioningRequest default/eight"])
         .await;
@@ -81,9 +88,9 @@ async fn in_one_zone(world: &World) {
     let together =
         json!({"spec": {"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}});
     world.apply(request("zonal", ATOMIC, 3, &[together])).await;
-    world.until("it is Provisioned", |view| view.get("ProvisioningRequest", "zonal").is("Provisioned")).await;
-    world.check("all are in the zone with machines", |view| {
+    until_provisioned(world, "zonal", "all are in the zone with machines", |view| {
         let staying = claims(view, "zonal").into_iter().filter(|claim| !claim.is_deleted());
         Vec::from_iter(staying.map(|claim| claim.label(keys::ZONE))) == ["c"; 3]
-    });
+    })
+    .await;
 }
