@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use tokio::time::{Instant, interval_at};
 
-use super::programs::{KUBERNETES_MINOR, on_path};
-use super::releases;
+use super::executable::on_path;
+use super::releases::{self, KUBERNETES_MINOR};
 use crate::process::Process;
 use crate::text::tell;
 

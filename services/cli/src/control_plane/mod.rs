@@ -1,6 +1,7 @@
 //! A real, disposable Kubernetes control plane on loopback, for the demonstration and for tests.
 
 mod credentials;
+mod executable;
 mod install;
 mod programs;
 mod releases;
@@ -17,7 +18,8 @@ use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
 use self::credentials::{ADMIN, AUTOSCALER, Credentials};
-pub use self::programs::{Programs, cache_dir, on_path};
+pub use self::executable::on_path;
+pub use self::programs::{Programs, cache_dir};
 use self::scratch::Scratch;
 use crate::free_port;
 use crate::process::Process;

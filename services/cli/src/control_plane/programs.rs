@@ -2,17 +2,14 @@
 
 use std::env;
 use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
 
+use super::executable::{executable, on_path};
 use super::install;
-
-pub(super) const KUBERNETES_MINOR: &str = "1.34";
-pub(super) const KUBERNETES_PROGRAMS: [&str; 4] =
-    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+use super::releases::{KUBERNETES_MINOR, KUBERNETES_PROGRAMS};
 
 /// Written last, so that an interrupted installation is never used.
 const COMPLETE: &str = "complete";
@@ -61,15 +58,6 @@ impl Programs {
             kubectl: find("kubectl")?,
         })
     }
-}
-
-pub fn on_path(name: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?).find_map(|dir| executable(dir.join(name)))
-}
-
-fn executable(file: PathBuf) -> Option<PathBuf> {
-    let runnable = file.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0);
-    path::absolute(file).ok().filter(|_| runnable)
 }
 
 /// Where Tenon keeps what it installs.

@@ -13,8 +13,9 @@ use reqwest::{Client, Response};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use super::programs::{KUBERNETES_MINOR, KUBERNETES_PROGRAMS};
-
+pub(super) const KUBERNETES_MINOR: &str = "1.34";
+pub(super) const KUBERNETES_PROGRAMS: [&str; 4] =
+    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 const KUBERNETES_PATCH: u32 = 3;
 const KUBERNETES_RELEASES: &str = "https://dl.k8s.io/release";
 const ETCD_VERSION: &str = "v3.6.5";

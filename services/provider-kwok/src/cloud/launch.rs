@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tenon_model::{CPU, Labels, Operator, Requirement, Resources, Taint, duration, quantity};
+use tenon_model::{CPU, Labels, Operator, Requirement, duration, quantity};
 use tenon_proto::Convert;
 use tenon_proto::provider::v1::{Failure, FailureClass, OfferingSelector};
 use tonic::Status;
@@ -12,6 +12,7 @@ use tonic::Status;
 use super::ledger::{Launching, Share};
 use super::node::Blueprint;
 use super::offerings::Choice;
+use super::order::Order;
 use super::{Cloud, api_failure, recorded_machine};
 use crate::catalog::CPU_LABEL;
 use crate::class::{Class, Faults};
@@ -20,18 +21,6 @@ use crate::machine::{self, Machine};
 /// Longer than a request to the API server may take.
 const LAUNCH_EXPIRY: Duration = Duration::from_secs(90);
 const QUOTA_RETRY: Duration = Duration::from_secs(60);
-
-/// A claim, and the offerings that it must not get.
-pub struct Order {
-    pub uid: String,
-    pub name: String,
-    pub requirements: Vec<Requirement>,
-    pub requests: Resources,
-    pub labels: Labels,
-    pub taints: Vec<Taint>,
-    pub startup_taints: Vec<Taint>,
-    pub closed: Vec<Vec<Requirement>>,
-}
 
 /// The first offering that is to be had, and why the cheaper ones were not.
 struct Outcome<'a> {

@@ -7,6 +7,7 @@ mod launch;
 mod ledger;
 mod node;
 mod offerings;
+mod order;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -19,9 +20,9 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tenon_model::Catalog;
 
-pub use self::launch::Order;
 use self::ledger::Ledger;
 use self::offerings::Offerings;
+pub use self::order::Order;
 use crate::machine::{self, Machine};
 use crate::slim;
 

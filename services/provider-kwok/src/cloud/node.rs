@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tenon_k8s::crds;
 use tenon_model::{Effect, Labels, Resources, Taint, duration, keys};
 
-use super::launch::Order;
 use super::offerings::Choice;
+use super::order::Order;
 use crate::class::{Class, Delay, Faults};
 use crate::machine::{self, Boot, BootTaint, Facts};
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use tenon_model::{Catalog, InstanceType, Labels, Offering, Operator, Requirement, keys};
 
-use super::launch::Order;
+use super::order::Order;
 
 pub struct Offerings {
     pub catalog: Catalog,

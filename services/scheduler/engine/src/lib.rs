@@ -22,6 +22,7 @@ mod explain;
 mod headroom;
 mod interner;
 mod launch;
+mod machine_prices;
 mod on_demand;
 mod overlay;
 mod pack;

@@ -8,7 +8,7 @@ use tenon_model::{
     PodTerm, Removal, Requirement, Resources, Toleration, cause, keys,
 };
 
-use crate::disruption::Prices;
+use crate::machine_prices::Prices;
 use crate::{Input, provision};
 
 /// The next plan launches the rest.

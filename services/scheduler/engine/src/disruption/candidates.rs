@@ -12,7 +12,8 @@ use tenon_model::{Buffer, Cause, Code, Kind, Node, NodeClaim, NodePool, Pod, Rea
 use super::calm::Calm;
 use super::expiry::{self, Retirement};
 use super::protection::{self, NodePods};
-use super::{Clock, calm, worth};
+use super::{Clock, calm};
+use crate::machine_prices::Prices;
 use crate::state::State;
 use crate::{bookings, on_demand};
 
@@ -90,7 +91,7 @@ pub(super) fn roster<'a>(state: &State<'a>, clock: &mut Clock) -> Roster<'a> {
             by_pool.entry(claim.pool()).or_default().push((host, claim, node));
         }
     }
-    let mut prices = worth::Prices::default();
+    let mut prices = Prices::default();
     for (index, pool) in cluster.pools.values().enumerate() {
         let Some(members) = by_pool.get(&Some(&*pool.name)) else { continue };
         let claims: Vec<_> = members.iter().map(|(_, claim, _)| *claim).collect();

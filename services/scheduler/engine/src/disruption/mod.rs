@@ -25,7 +25,6 @@ use tenon_model::{Plan, Reason};
 
 pub use self::alternative::{Alternative, alternative};
 use self::planner::Planner;
-pub(crate) use self::worth::Prices;
 use crate::{Input, headroom};
 
 /// Plans moves that are valid together and each on its own, and says why every other node stays.

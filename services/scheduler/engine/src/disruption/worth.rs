@@ -1,12 +1,10 @@
-//! What nodes and pods cost, all in dollars an hour.
+//! What pods cost at best, in dollars an hour.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tenon_model::{NodeClaim, NodeClassRef, keys};
 
 use super::candidates::Candidate;
-use crate::Input;
 use crate::pack::{LOWEST_PRICE, shares};
 use crate::snapshot::Snapshot;
 use crate::snapshot::amounts::fits;
@@ -14,29 +12,6 @@ use crate::snapshot::market::Offer;
 
 /// CPU, memory and pods.
 const PRICED: usize = 3;
-
-/// The present price of each kind of machine.
-#[derive(Default)]
-pub(crate) struct Prices<'a>(FxHashMap<Machine<'a>, Option<f64>>);
-
-/// A node class, a pool, and an offering's type, zone and capacity type.
-type Machine<'a> = (&'a NodeClassRef, Option<&'a str>, [Option<&'a String>; 3]);
-
-impl<'a> Prices<'a> {
-    /// If the catalogue no longer has a claim's offering, its price at launch; failing that, zero.
-    pub fn of(&mut self, input: Input, claim: &'a NodeClaim) -> f64 {
-        let labels = [keys::INSTANCE_TYPE, keys::ZONE, keys::CAPACITY_TYPE].map(|key| claim.labels.get(key));
-        let listed = *self.0.entry((&claim.spec.node_class, claim.pool(), labels)).or_insert_with(|| {
-            let kinds = &input.catalog_of(claim)?.instance_types;
-            let offerings = kinds.iter().find(|kind| Some(&kind.name) == labels[0])?.offerings.iter();
-            let own =
-                offerings.filter(|it| [it.labels.get(keys::ZONE), it.labels.get(keys::CAPACITY_TYPE)] == labels[1..]);
-            own.map(|offering| offering.price).reduce(f64::min)
-        });
-        let price = listed.or_else(|| claim.annotations.get(keys::PRICE)?.parse().ok());
-        price.filter(|price| price.is_finite() && *price > 0.0).map_or(0.0, |price| price + input.node_cost(claim))
-    }
-}
 
 /// What a pod costs on the type that suits it best, filled with its like.
 pub(super) struct Worth<'s> {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use tenon_devices::DemandId;
 
-use super::build::Style;
+use super::style::Style;
 use super::{Bin, Contents, Item, Packer, Ranked};
 use crate::snapshot::amounts::{Amounts, add, fits};
 use crate::state::Load;

@@ -1,6 +1,6 @@
 //! Local search: empty a few nodes, pack their pods again, and keep the result unless it is worse.
 
-use super::build::Style;
+use super::style::Style;
 use super::{Bin, Contents, Packer, cost, is_cheaper, pods};
 
 impl Packer<'_> {

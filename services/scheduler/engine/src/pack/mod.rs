@@ -15,6 +15,7 @@ mod exact;
 mod fill;
 mod improve;
 mod prices;
+mod style;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -23,8 +24,8 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use self::build::Style;
 pub(crate) use self::prices::shares;
+use self::style::Style;
 use crate::bits::Bits;
 use crate::random::Random;
 use crate::snapshot::amounts::fits;
