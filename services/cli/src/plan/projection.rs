@@ -124,12 +124,13 @@ impl<'a> Projection<'a> {
         let labels = (own.chain(offering.labels.clone()).chain(pool.labels.clone()).chain(launch.labels.clone()))
             .chain([(pool.spec.node_class.label_key(), pool.spec.node_class.name.clone())])
             .chain(marks.map(|(key, value)| (key.to_owned(), value.to_owned())));
-        let (mut allocatable, mut devices) = (kind.allocatable.clone(), kind.devices.clone());
+        let (mut allocatable, mut learnt) = (kind.allocatable.clone(), &[][..]);
         if let Some(seen) = self.cluster.observed_room.get(&*format!("{}/{}", pool.name, kind.name)) {
             seen.allocatable.iter().for_each(|(name, amount)| allocatable.set(name, amount.min(allocatable.get(name))));
             allocatable.subtract(&seen.static_pods);
-            devices = kind.expected_devices(&seen.devices).cloned().collect();
+            learnt = &seen.devices;
         }
+        let devices: Vec<_> = kind.expected_devices(learnt).cloned().collect();
         let node = Node {
             name: name.clone(),
             uid: name.clone(),

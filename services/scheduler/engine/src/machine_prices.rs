@@ -22,7 +22,7 @@ impl<'a> Prices<'a> {
                 offerings.filter(|it| [it.labels.get(keys::ZONE), it.labels.get(keys::CAPACITY_TYPE)] == labels[1..]);
             own.map(|offering| offering.price).reduce(f64::min)
         });
-        let price = listed.or_else(|| claim.annotations.get(keys::PRICE)?.parse().ok());
+        let price = listed.or_else(|| claim.price());
         price.filter(|price| price.is_finite() && *price > 0.0).map_or(0.0, |price| price + input.node_cost(claim))
     }
 }

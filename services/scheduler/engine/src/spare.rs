@@ -13,11 +13,13 @@ use crate::state::State;
 
 /// Buys what `slots` lack, in the pools that have bought the nodes `for_pods`. It pays to buy few nodes and large ones.
 pub(crate) fn top_up(state: &mut State, for_pods: Range<usize>, mut slots: Vec<usize>, effort: fn(usize) -> u64) {
+    if slots.is_empty() {
+        return;
+    }
     let (snapshot, before) = (state.snapshot, state.nodes.len());
     let pools = state.bought(for_pods.start).filter(|(node, _)| for_pods.contains(node));
-    let pools: BTreeSet<_> = pools.map(|(_, it)| snapshot.market.sites[it.site].pool).collect();
     let buying: BTreeSet<_> =
-        pools.into_iter().map(|pool| Headroom::key_of_spare(&snapshot.market.pools[pool].source.name)).collect();
+        pools.map(|(_, it)| Headroom::key_of_spare(&snapshot.market.pool_of(it.site).source.name)).collect();
     slots.retain(|slot| {
         Headroom::parse_slot(&snapshot.pods[*slot].pod.key).is_some_and(|(room, _)| buying.contains(room))
     });

@@ -7,11 +7,10 @@ use rustc_hash::FxHashMap;
 use super::candidates::Candidate;
 use crate::pack::{LOWEST_PRICE, shares};
 use crate::snapshot::Snapshot;
-use crate::snapshot::amounts::fits;
+use crate::snapshot::amounts::{Dimensions, fits};
 use crate::snapshot::market::Offer;
 
-/// CPU, memory and pods.
-const PRICED: usize = 3;
+const PRICED: usize = Dimensions::USUAL.len();
 
 /// What a pod costs on the type that suits it best, filled with its like.
 pub(super) struct Worth<'s> {

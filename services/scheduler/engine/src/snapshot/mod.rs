@@ -170,6 +170,7 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Whether a host's devices hold some claims and one pod more, whatever type it turns out to be.
+    /// Out of line, so that the loops for pods without claims stay small.
     #[inline(never)]
     pub fn host_holds(&self, host: usize, claims: &Claims, demand: DemandId) -> bool {
         self.hosts[host].stocks.iter().all(|stock| self.market.holds(*stock, claims, Some((demand, 1))))

@@ -69,6 +69,7 @@ impl Load {
         }
     }
 
+    /// Out of line, so that [`Self::change`] stays small for pods without claims.
     #[inline(never)]
     fn claim(&mut self, demand: DemandId, by: i32) {
         match self.claims.iter_mut().find(|(own, _)| *own == demand) {

@@ -9,7 +9,7 @@ use crate::disruption::planner::Planner;
 use crate::disruption::transit::index;
 use crate::disruption::worth::share;
 use crate::random::Random;
-use crate::snapshot::amounts::{Amounts, add};
+use crate::snapshot::amounts::{Amounts, Dimensions, add};
 use crate::snapshot::groups::{Domain, Role, Rule};
 use crate::snapshot::{Class, Snapshot};
 use crate::state::Load;
@@ -149,10 +149,8 @@ impl<'s> Layout<'s> {
             });
         }
         let value: f64 = layout.slots.iter().map(|slot| slot.value).sum();
-        layout
-            .slots
-            .iter_mut()
-            .for_each(|it| it.capacity = value / share(&demand[..3], it.room).max(f64::MIN_POSITIVE));
+        let demand = &demand[..Dimensions::USUAL.len()];
+        layout.slots.iter_mut().for_each(|it| it.capacity = value / share(demand, it.room).max(f64::MIN_POSITIVE));
         layout
     }
 
